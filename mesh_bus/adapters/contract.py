@@ -1,0 +1,72 @@
+"""The contract between a session and any kind of agent."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mesh_bus.config.mesh import Price
+from mesh_bus.errors import MeshError
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]  # JSON Schema
+
+
+@dataclass(frozen=True)
+class Usage:
+    tokens: int
+    usd: float | None  # None: the model has no known price, which is not the same as free
+
+
+class Unavailable(MeshError):
+    """The agent cannot work now, through no fault of the memo. It rests, and the memo waits for it or the next."""
+
+    def __init__(self, problem: str, seconds: float | None) -> None:
+        super().__init__(problem)
+        self.seconds = seconds  # None: until the operator mends its key or its config
+
+
+class Failed(MeshError):
+    """The agent cannot go on with this memo, and trying again would not help. The memo is held."""
+
+
+class Cut(MeshError):
+    """The session was stopped, or reached a limit. Raised by the harness; an agent lets it pass."""
+
+
+class Harness(Protocol):
+    """All that a session offers its agent."""
+
+    instructions: str  # the system prompt, the same on every turn
+    request: str  # the first user message: the memo and its context
+    stop: threading.Event  # set when the operator or the daemon ends the session
+    deadline: float  # on time.monotonic()
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]: ...
+
+    @property
+    def ended(self) -> bool:
+        """A tool call has settled the session: the agent must return."""
+
+    def check(self) -> None:
+        """Raise Cut if the session was stopped or its time is up."""
+
+    def call(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """Run a tool. An unknown name, wrong arguments and failures all come back as text for the model."""
+
+    def claim_finished(self) -> str | None:
+        """The agent fell silent without ending the session. Returns what to tell it for one more try, or None."""
+
+    def reserve(self, input_tokens: int, output_tokens: int, price: Price | None) -> int:
+        """Set aside the most that one model call can cost, or raise Cut. Returns the output tokens it may ask for."""
+
+    def spend(self, usage: Usage | None) -> None:
+        """Settle the reservation. None: the call was cut off, so all of it counts. No tokens: it was not a turn."""
+
+    def note(self, kind: str, **fields: object) -> None:
+        """Add an entry to the transcript. Tool calls and their results are noted by the harness."""

@@ -1,0 +1,1 @@
+"""The journal, the state derived from it, and its history in git."""

@@ -1,0 +1,1 @@
+"""The home's layout and its three config files."""

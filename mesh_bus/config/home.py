@@ -1,0 +1,47 @@
+"""Where everything is in a home."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from mesh_bus.errors import MeshError
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def at(cls, given: Path | None) -> "Home":
+        """The home that a command names, else $MESH_BUS_HOME, else ~/mesh."""
+        return cls(Path(given or os.environ.get("MESH_BUS_HOME") or "~/mesh").expanduser().resolve())
+
+    @classmethod
+    def existing(cls, given: Path | None) -> "Home":
+        home = cls.at(given)
+        if not home.mesh.exists() and not home.audit.exists():
+            raise MeshError(f"{home.root} is not a mesh-bus home. Make one with `mesh-bus init`, or pass --home.")
+        return home
+
+    @property
+    def mesh(self) -> Path:
+        return self.root / "mesh.yaml"
+
+    @property
+    def routes(self) -> Path:
+        return self.root / "routes.yaml"
+
+    @property
+    def audit(self) -> Path:
+        return self.root / "audit"
+
+    @property
+    def questions(self) -> Path:
+        return self.root / "questions"
+
+    @property
+    def run(self) -> Path:
+        return self.root / ".run"
+
+    def session(self, session: str) -> Path:
+        return self.run / "sessions" / session

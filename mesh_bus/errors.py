@@ -1,0 +1,32 @@
+"""Errors that reach a person or a model as a plain message, never as a traceback."""
+
+from pathlib import Path
+
+
+class MeshError(Exception):
+    """Something the reader can mend. The message names the cause and the remedy."""
+
+
+class ConfigError(MeshError):
+    """A config file cannot be used."""
+
+    def __init__(self, file: Path, line: int | None, problem: str) -> None:
+        super().__init__(f"{file}:{line}: {problem}" if line else f"{file}: {problem}")
+        self.file = file
+        self.line = line
+
+
+class Unreadable(MeshError):
+    """A file cannot be taken as a memo. The message is the one-sentence reason for its hold."""
+
+
+class Refused(MeshError):
+    """A session asked for something that it may not have. The message tells the model what to do instead."""
+
+
+class GitError(MeshError):
+    """Git could not do it now. Nothing was lost, and the same call may work later."""
+
+
+class Damaged(MeshError):
+    """The journal is not what the bus wrote."""

@@ -1,0 +1,1 @@
+"""Who gets a memo. Pure: no file is read or written here."""

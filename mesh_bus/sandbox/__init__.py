@@ -1,0 +1,1 @@
+"""What a session can see, and the one place that starts processes."""

@@ -1,0 +1,1 @@
+"""One run of one agent on one memo: prompt, tools, gate and budget."""

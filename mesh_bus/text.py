@@ -1,0 +1,32 @@
+"""Users' text: getting it out of bytes, and keeping it inert wherever it is shown."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decode(data: bytes) -> str | None:
+    """The text of a file as any common editor saves it, or None if it is not text."""
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    return None if best is None else str(best)
+
+
+def printable(text: str) -> str:
+    """The text without the control codes that a terminal would obey."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = printable(" ".join(text[: width * 10].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def quote(text: str) -> str:
+    """A Markdown block quote, in which no line can pass for one of the surrounding document."""
+    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
+
+
+def slug(text: str, width: int = 48) -> str:
+    return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:width].rstrip("-")
