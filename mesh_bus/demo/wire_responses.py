@@ -1,0 +1,90 @@
+"""OpenAI's /v1/responses."""
+
+from collections.abc import Iterator
+from itertools import groupby, takewhile
+
+from mesh_bus.demo.script import Call, Json, Reply, Request, event, new_id, text_of
+from mesh_bus.demo.wire_openai import error as error
+
+
+def read(path: str, body: Json) -> Request:
+    items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    system = [item["content"] for item in items if item.get("role") in ("system", "developer")]
+    opening = takewhile(lambda item: not _from_model(item), items)
+    return Request(
+        wire="responses",
+        model=body.get("model", ""),
+        system=text_of([body.get("instructions"), *system]),
+        prompt=text_of([item["content"] for item in opening if item.get("role") == "user"]),
+        turn=sum(from_model for from_model, _ in groupby(items, _from_model)),  # one turn is a run of items
+        results=[text_of(item["output"]) for item in items if item.get("type", "").endswith("call_output")],
+        tools=list(_tools(body)),
+        body=body,
+    )
+
+
+def _from_model(item: Json) -> bool:
+    return item.get("role") == "assistant" or item.get("type", "").endswith(("_call", "reasoning"))
+
+
+def _tools(body: Json) -> dict[str, Json]:
+    """How to call each tool, by its full name. One in a namespace is listed as NAMESPACE__NAME."""
+    found: dict[str, Json] = {}
+    for tool in body.get("tools") or ():
+        name = tool.get("name", tool["type"])
+        if tool["type"] != "namespace":
+            found[name] = {"name": name}
+        for inner in tool.get("tools", ()):
+            found[f"{name.removesuffix('__')}__{inner['name']}"] = {"namespace": name, "name": inner["name"]}
+    return found
+
+
+def answer(request: Request, reply: Reply) -> Json:
+    content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+    message = {"type": "message", "id": new_id("msg"), "role": "assistant", "status": "completed", "content": content}
+    calls = [_call(call, _tools(request.body)) for call in reply.calls]
+    return {
+        "id": new_id("resp"),
+        "object": "response",
+        "created_at": 0,
+        "status": "completed",
+        "model": request.model,
+        "output": [message, *calls] if reply.text or not calls else calls,
+        "usage": {
+            "input_tokens": reply.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens": reply.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": (reply.input_tokens or 0) + (reply.output_tokens or 0),
+        },
+    }
+
+
+def _call(call: Call, tools: dict[str, Json]) -> Json:
+    return {
+        "type": "function_call",
+        "id": new_id("fc"),
+        "call_id": new_id("call"),
+        "status": "completed",
+        "arguments": call.encoded,
+        **tools.get(call.name, {"name": call.name}),
+    }
+
+
+def stream(whole: Json) -> Iterator[str]:
+    for number, data in enumerate(_events(whole)):
+        yield event({**data, "sequence_number": number})
+
+
+def _events(whole: Json) -> Iterator[Json]:
+    yield {"type": "response.created", "response": {**whole, "status": "in_progress", "output": [], "usage": None}}
+    for index, item in enumerate(whole["output"]):
+        place = {"output_index": index, "item_id": item.get("id")}
+        if item["type"] == "message":
+            yield {"type": "response.output_item.added", **place, "item": {**item, "content": []}}
+            yield {"type": "response.output_text.delta", **place, "content_index": 0, "delta": text_of(item["content"])}
+        elif item["type"] == "function_call":
+            yield {"type": "response.output_item.added", **place, "item": {**item, "arguments": ""}}
+            yield {"type": "response.function_call_arguments.delta", **place, "delta": item["arguments"]}
+        yield {"type": "response.output_item.done", **place, "item": item}
+    yield {"type": "response.completed", "response": whole}
