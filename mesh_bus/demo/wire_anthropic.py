@@ -46,7 +46,7 @@ def answer(request: Request, reply: Reply) -> Json:
 
 def stream(whole: Json) -> Iterator[str]:
     usage = whole["usage"]
-    start = {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    start: Json = {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
     yield event({"type": "message_start", "message": start})
     for index, block in enumerate(whole["content"]):
         empty, deltas = _split(block)

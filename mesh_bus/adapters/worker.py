@@ -1,0 +1,153 @@
+"""The one process that imports LiteLLM, which takes seconds and over 200 MB. See lines.py for what it speaks."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+from mesh_bus.adapters import lines
+from mesh_bus.adapters.faults import Fault, retry_after
+from mesh_bus.adapters.lines import Json
+
+SETTINGS = {
+    "LITELLM_MODE": "PRODUCTION",  # or it loads a stray .env
+    "LITELLM_OFFLINE_MODE": "true",  # these three, or it fetches catalogs from the network
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+}
+
+
+def load() -> Any:
+    import litellm
+
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+def describe(model: str, api_base: str | None) -> Json:
+    litellm = load()
+    try:
+        name, provider, _, _ = litellm.get_llm_provider(model, api_base=api_base)
+    except litellm.BadRequestError:
+        raise Fault(None, "unknown model provider: write it as PROVIDER/MODEL") from None
+    # Not get_model_info, which guesses at near names and asks Ollama's default port.
+    bare = litellm.model_cost.get(name, {})
+    entry = litellm.model_cost.get(f"{provider}/{name}") or (
+        bare if bare.get("litellm_provider", "").startswith(provider) else {}
+    )
+    # It also lists settings that have defaults, and cloud credentials that need not be in the environment.
+    missing = [key for key in litellm.validate_environment(model)["missing_keys"] if key.endswith("_API_KEY")]
+    return {"provider": provider, "name": name, "entry": entry, "missing": missing}
+
+
+async def complete(**arguments: object) -> Json:
+    # Retries are the daemon's, since each needs a reservation.
+    response = await load().acompletion(**arguments, max_retries=0)
+    reply = response.model_dump(include={"choices", "usage"}, exclude_none=True, warnings=False)
+    return {**reply, "usd": response._hidden_params.get("response_cost")}
+
+
+def fault_of(error: BaseException) -> Fault:
+    """What really happened. LiteLLM rewrites statuses, and calls a dead endpoint a 500, so look beneath its error."""
+    import httpx
+
+    if isinstance(error, Fault):
+        return error
+    for cause in reversed(list(_causes(error))):
+        response = getattr(cause, "response", None)
+        if isinstance(response, httpx.Response) and not type(cause).__module__.startswith("litellm"):
+            text = _message(response) or str(error)
+            return Fault(response.status_code, text, retry_after(response.headers), cut_off=response.is_success)
+        if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
+            return Fault(None, f"cannot connect: {cause}")
+        if isinstance(cause, httpx.TransportError):
+            return Fault(None, f"the connection broke: {cause!r}", cut_off=True)
+    status = getattr(error, "status_code", None)
+    text = str(error).partition("Traceback (most recent call last)")[0] or repr(error)
+    if isinstance(status, int) and 400 <= status < 500 and status not in (408, 422):  # 422: it could not read a reply
+        return Fault(status, text, retry_after(getattr(error, "litellm_response_headers", None) or {}))
+    return Fault(None, text, cut_off=not isinstance(error, ImportError))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _message(response: Any) -> str:
+    """The provider's own sentence, with the code that tells a spent quota from a rate limit."""
+    try:
+        error = response.json()["error"]
+        code = error.get("code")
+        detail = error.get("metadata", {}).get("raw", "")  # OpenRouter's own message says only that there was an error
+        return " ".join(filter(None, [error["message"], detail, f"[{code}]" if isinstance(code, str) else ""]))
+    except Exception:
+        return str(response.text) if response.is_stream_consumed else ""
+
+
+class Calls:
+    """The calls under way. Used only on the event loop."""
+
+    def __init__(self, output: BinaryIO) -> None:
+        self._output = output
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+
+    def take(self, message: Json) -> None:
+        number, op = message.pop("id"), message.pop("op")
+        if op == "cancel":
+            if number in self._tasks:
+                self._tasks[number].cancel()  # closes the connection, which tells the provider to stop
+            self._send({"id": number})
+        else:
+            self._tasks[number] = asyncio.create_task(self._answer(number, op, message))
+            self._tasks[number].add_done_callback(lambda _: self._tasks.pop(number))
+
+    async def _answer(self, number: int, op: str, arguments: Json) -> None:
+        try:
+            # Some providers' look-ups block, and must not stall the other calls.
+            result = await (asyncio.to_thread(describe, **arguments) if op == "describe" else complete(**arguments))
+            self._send({"id": number, "result": result})
+        except Exception as error:
+            self._send({"id": number, "fault": asdict(fault_of(error))})
+
+    def _send(self, message: Json) -> None:
+        self._output.write(lines.frame(message))
+        self._output.flush()
+
+
+def listen(source: BinaryIO, loop: asyncio.AbstractEventLoop, calls: Calls) -> None:
+    try:
+        for message in lines.read(source):
+            loop.call_soon_threadsafe(calls.take, message)
+    finally:
+        os._exit(0)  # the daemon is gone, and nothing here is worth finishing, not even the import
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which then closes stdin
+    os.environ.update(SETTINGS)
+    # The protocol moves to private descriptors. All else goes nowhere: LiteLLM's debug output can hold keys.
+    source, output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream.fileno())
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=listen, args=(source, loop, Calls(output)), daemon=True).start()
+    gc.disable()  # the import makes a million objects that live for ever; looking at them is wasted time
+    try:
+        load()
+    finally:  # after a failed import, each call fails in the same way and carries the reason to the daemon
+        gc.freeze()
+        gc.enable()
+        loop.run_forever()
+
+
+if __name__ == "__main__":
+    main()
