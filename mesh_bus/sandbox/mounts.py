@@ -1,0 +1,173 @@
+"""The filesystem inside the sandbox, as arguments for bubblewrap."""
+
+import os
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from enum import Enum, auto
+from pathlib import Path
+
+from mesh_bus.sandbox import protected
+from mesh_bus.sandbox.view import View
+
+HOME = Path("/run/mesh-bus/home")
+_TMP = Path("/tmp")
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+# A list of what may be seen, not of what may not: root without capabilities can still read /etc/shadow.
+_ETC = (
+    *("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives", "passwd", "group", "os-release", "debian_version"),
+    *("localtime", "timezone", "locale.alias", "mime.types", "terminfo", "fonts", "python3*", "perl", "java*"),
+    *("nsswitch.conf", "hosts", "host.conf", "resolv.conf", "gai.conf", "services", "protocols"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+)
+
+
+class Mount(Enum):
+    WRITABLE = auto()
+    READ_ONLY = auto()
+    SCRATCH = auto()  # empty, writable, and gone afterwards
+    MASK = auto()  # empty and read-only
+    MEMOS = auto()
+    LINK = auto()
+
+
+Plan = dict[Path, Mount]
+
+
+def system() -> list[str]:
+    """The system's read-only files."""
+    arguments = ["--proc", "/proc", "--dev", "/dev"]
+    if os.geteuid() == 0:
+        # The kernel guards its settings by user id alone, so dropping capabilities is not enough.
+        arguments += ["--ro-bind", "/proc/sys", "/proc/sys"]
+    for folder in filter(os.path.exists, _SYSTEM):
+        link = os.path.islink(folder)
+        arguments += ["--symlink", os.readlink(folder), folder] if link else ["--ro-bind", folder, folder]
+    for pattern in _ETC:
+        for path in Path("/etc").glob(pattern) if "*" in pattern else [Path("/etc", pattern)]:
+            arguments += ["--ro-bind-try", str(path), str(path)]
+    return arguments
+
+
+def arguments(view: View, surveyed: Collection[str], read_only: Sequence[Path], writable: Sequence[Path]) -> list[str]:
+    plan = {_TMP: Mount.SCRATCH, HOME: Mount.SCRATCH}
+    _grant(plan, view, read_only, writable)
+    plan[view.root] = Mount.WRITABLE
+    plan[_real(view.root / "memos")] = Mount.MEMOS
+    _mask(plan, view)
+    _fence_scratch(plan, view)
+    _protect(plan, view, surveyed)
+    _pin(plan, view, surveyed)
+    mounts = [word for path in sorted(plan, key=_depth) for word in _words(path, plan[path], view)]
+    # Last, since mount points are made in them. From here on a write toward another node fails visibly.
+    sealed = [*(path for path in plan if plan[path] is Mount.MASK), Path("/")]
+    return [*system(), *mounts, *(word for path in sealed for word in ("--remount-ro", str(path)))]
+
+
+def _grant(plan: Plan, view: View, read_only: Sequence[Path], writable: Sequence[Path]) -> None:
+    sessions_own = {view.root, _real(view.memos), *map(_real, writable)}
+    links = []
+    for paths, mount in ((read_only, Mount.READ_ONLY), (writable, Mount.WRITABLE)):
+        for path in paths:
+            real = _real(path)
+            if real == view.root or not os.path.exists(real):
+                continue
+            if real != path and any(os.path.islink(p) and _lies_in(p, sessions_own) for p in (path, *path.parents)):
+                continue  # a session may have aimed that link
+            plan[real] = mount
+            links += [path] * (real != path)
+    for link in sorted(links, key=_depth):
+        if _around(plan, link) in (None, Mount.SCRATCH) and not _in_system(link) and not _holds(link, plan, view):
+            plan[link] = Mount.LINK
+
+
+def _lies_in(link: Path, folders: Collection[Path]) -> bool:
+    return any(_real(link.parent).is_relative_to(folder) for folder in folders)
+
+
+def _holds(link: Path, plan: Plan, view: View) -> bool:
+    return any(path.is_relative_to(link) for path in (*plan, view.root))
+
+
+def _mask(plan: Plan, view: View) -> None:
+    for folder in sorted(view.masked, key=_depth):
+        around = plan.get(folder) or _around(plan, folder)
+        shown = around in (Mount.WRITABLE, Mount.READ_ONLY) or (around is None and _in_system(folder))
+        if shown and _may_be_there(view, folder):
+            plan[folder] = Mount.MASK
+
+
+def _fence_scratch(plan: Plan, view: View) -> None:
+    """Close the ways to other nodes through /tmp and ~, where a memo would be written into memory and lost."""
+    operator = _real(Path(os.path.expanduser("~")))
+    for folder in (view.root, *view.masked):
+        for real, scratch in ((_TMP, _TMP), (operator, HOME)):
+            if folder != real and folder.is_relative_to(real):
+                names = folder.relative_to(real).parts
+                # Programs keep their own state in ~/.config and the like, so those stay writable.
+                fence = scratch.joinpath(*names[: 2 if scratch == HOME and names[0].startswith(".") else 1])
+                if _around(plan, fence) is Mount.SCRATCH:
+                    plan.setdefault(fence, Mount.MASK)
+
+
+def _protect(plan: Plan, view: View, surveyed: Collection[str]) -> None:
+    for path in sorted(_paths(view, surveyed), key=_depth):
+        # A link cannot be mounted over, and bubblewrap would follow it: move_out looks after links.
+        if path not in plan and _around(plan, path) is Mount.WRITABLE and _may_be_there(view, path):
+            plan[path] = Mount.READ_ONLY
+
+
+def _pin(plan: Plan, view: View, surveyed: Collection[str]) -> None:
+    """Make mount points of the folders above all that is guarded, since a mount point cannot be renamed."""
+    links = [path for path in _paths(view, surveyed) if os.path.islink(path)]
+    guarded = [path for path in (*plan, *links) if path.is_relative_to(view.root)]
+    for folder in {above for path in guarded for above in path.parents if above.is_relative_to(view.root)}:
+        if folder not in plan and _around(plan, folder) is Mount.WRITABLE and _may_be_there(view, folder):
+            plan[folder] = Mount.WRITABLE
+
+
+def _paths(view: View, surveyed: Collection[str]) -> Iterator[Path]:
+    for relative in protected.paths(surveyed) | set(view.frozen):
+        if (path := Path(os.path.normpath(view.root / relative))).is_relative_to(view.root):
+            yield path
+
+
+def _may_be_there(view: View, path: Path) -> bool:
+    """Whether to mount at a path: it exists, so that bubblewrap creates nothing, and no link leads to it."""
+    protected.unlock_above(view.root, path)
+    try:
+        return not stat.S_ISLNK(path.lstat().st_mode) and _real(path) == path
+    except PermissionError:
+        return path.is_relative_to(view.root)  # better that bubblewrap fails than that it is left unguarded
+    except OSError:
+        return False
+
+
+def _words(path: Path, mount: Mount, view: View) -> tuple[str, ...]:
+    match mount:
+        case Mount.WRITABLE:
+            return "--bind", str(path), str(path)
+        case Mount.READ_ONLY:
+            return "--ro-bind", str(path), str(path)
+        case Mount.MEMOS:
+            return "--bind", str(view.memos), str(path)
+        case Mount.LINK:
+            return "--symlink", str(_real(path)), str(path)
+        case Mount.SCRATCH | Mount.MASK:
+            return "--tmpfs", str(path)
+
+
+def _around(plan: Plan, path: Path) -> Mount | None:
+    return next((plan[folder] for folder in path.parents if folder in plan), None)
+
+
+def _in_system(path: Path) -> bool:
+    return str(path).startswith(tuple(f"{folder}/" for folder in _SYSTEM))
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _depth(path: Path) -> tuple[int, str]:
+    return len(path.parts), str(path)

@@ -1,0 +1,82 @@
+"""File operations that follow no link, even one that is swapped in while they run."""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@contextmanager
+def open_folder(base: Path, names: Sequence[str] = (), *, create: bool = False) -> Iterator[int]:
+    """A descriptor for a folder below base. Neither base itself nor any of the names may be a link."""
+    folder = os.open(base, _FOLDER)
+    try:
+        for name in names:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            above, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+            os.close(above)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def read_regular(folder: int, name: str, limit: int) -> bytes:
+    # Asked before opening, which would wake a pipe's writer, and again after, in case it was swapped.
+    _require_regular(os.stat(name, dir_fd=folder, follow_symlinks=False))
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        info = os.fstat(file.fileno())
+        _require_regular(info)
+        return file.read(min(limit, info.st_size))
+
+
+def replace_regular(folder: int, name: str, data: bytes) -> None:
+    """Rename a new file into place: no reader sees half of it, and a hard link keeps the old bytes."""
+    try:
+        old = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        _require_regular(old)
+    except FileNotFoundError:
+        old = None
+    draft = f".mesh-bus-{secrets.token_hex(6)}.tmp"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+            if old is not None:
+                with suppress(OSError):  # only root can give a file away
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                os.fchmod(file.fileno(), old.st_mode & 0o777)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
+
+
+def link_target(path: Path) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def unlock(folder: Path, need: int = os.R_OK | os.X_OK) -> None:
+    """Give a folder's owner back the access that a session took away, so that chmod hides nothing."""
+    if not os.access(folder, need):
+        with suppress(OSError):
+            mode = folder.lstat().st_mode
+            if stat.S_ISDIR(mode):
+                folder.chmod(stat.S_IMODE(mode) | need << 6)
+
+
+def _require_regular(info: os.stat_result) -> None:
+    if stat.S_ISDIR(info.st_mode):
+        raise OSError(errno.EISDIR, "it is a folder")
+    if not stat.S_ISREG(info.st_mode):
+        raise OSError(errno.EINVAL, "it is a link" if stat.S_ISLNK(info.st_mode) else "it is not a regular file")

@@ -1,0 +1,244 @@
+"""The one place, besides git, that starts processes."""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from mesh_bus.sandbox import mounts, processes
+from mesh_bus.sandbox.nofollow import unlock
+from mesh_bus.sandbox.streams import Ends, Lines, Pipes
+from mesh_bus.sandbox.view import View
+from mesh_bus.text import one_line
+
+Process = subprocess.Popen[bytes]
+PIPE = subprocess.PIPE
+DEVNULL = subprocess.DEVNULL
+
+NOT_STARTED = 127  # as in a shell
+_TICK = 0.05  # seconds between looks at stop and the deadline
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_ISOLATE = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+_OR_ELSE = "or set `sandbox: false` for the node in mesh.yaml to run without isolation."
+
+
+@dataclass(frozen=True)
+class Jail:
+    view: View
+    session: str  # the marker that each process carries
+    protected: Collection[str]  # the survey taken before the session
+    sandbox: bool = True
+    network: bool = False
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    read_only: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    output: str
+    cut: bool  # ended by stop or the deadline, not by itself
+
+
+def run(
+    jail: Jail,
+    argv: Sequence[str],
+    *,
+    stdin: bytes = b"",
+    deadline: float,
+    stop: threading.Event,
+    on_line: Callable[[bytes], None] | None = None,
+) -> Result:
+    """Run a command in the node. When this returns or raises, all that the command started is dead."""
+
+    def is_cut() -> bool:
+        return stop.is_set() or time.monotonic() >= deadline
+
+    if is_cut():
+        return Result(-signal.SIGKILL, "", cut=True)
+    if not argv:
+        return Result(NOT_STARTED, "The command is empty.", cut=False)
+    if jail.sandbox and (problem := missing()):
+        return Result(NOT_STARTED, problem, cut=False)
+    output, lines = Ends(), Lines(on_line) if on_line else None
+    with ExitStack() as stack:
+        try:
+            # --die-with-parent watches the thread that spawned. This one stays here until the tree is dead.
+            launch = _sandboxed if jail.sandbox else _unsandboxed
+            process, end_tree = stack.enter_context(launch(jail, argv, PIPE if lines else subprocess.STDOUT))
+        except (OSError, ValueError) as error:
+            return _not_started(jail, argv, getattr(error, "strerror", None) or str(error))
+        try:
+            pipes = _connect(process, stdin, output, lines)
+            cut = _attend(process, pipes, is_cut)
+        finally:
+            end_tree()
+        pipes.serve(0)
+    if lines and not cut:
+        lines.flush()
+    text = output.text()
+    if jail.sandbox and process.returncode == 1 and text.startswith("bwrap: execvp "):
+        return _not_started(jail, argv, text.rpartition(": ")[2].strip())
+    return Result(process.returncode, text, cut)
+
+
+def start(argv: Sequence[str], *, env: Mapping[str, str] | None = None, **popen: Any) -> Process:
+    """An unsandboxed process of the bus itself. Its own process session keeps the terminal's Ctrl-C from it."""
+    return subprocess.Popen(argv, env=env, **{"start_new_session": True, **popen})
+
+
+def missing() -> str | None:
+    """Why there is no sandbox here and what to do about it, or None if there is one."""
+    if bwrap := shutil.which("bwrap"):
+        return _probe(bwrap)
+    return f"bubblewrap is not installed: install it (Linux only; `apt install bubblewrap`), {_OR_ELSE}"
+
+
+@cache
+def _probe(bwrap: str) -> str | None:
+    argv = [bwrap, *_ISOLATE, *mounts.system(), "--", "true"]
+    try:
+        probe = subprocess.run(argv, env={"PATH": _PATH}, stdin=DEVNULL, capture_output=True, timeout=30)
+        if probe.returncode == 0:
+            return None
+        cause = one_line(probe.stderr.decode(errors="replace"))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = type(error).__name__
+    return (
+        f"bubblewrap cannot start a sandbox here ({cause}): allow it user namespaces (Ubuntu 24.04 and later "
+        f"restrict them until bwrap has an AppArmor profile, and so do most containers) and restart, {_OR_ELSE}"
+    )
+
+
+def _connect(process: Process, stdin: bytes, output: Ends, lines: Lines | None) -> Pipes:
+    assert process.stdin and process.stdout
+    if lines and process.stderr:
+        return Pipes(process.stdin, stdin, {process.stdout: lines.add, process.stderr: output.add})
+    return Pipes(process.stdin, stdin, {process.stdout: output.add})
+
+
+def _attend(process: Process, pipes: Pipes, is_cut: Callable[[], bool]) -> bool:
+    """Serve the main process until it exits. Its pipes say nothing about that: a child may hold them open."""
+    while process.poll() is None:
+        if is_cut():
+            return True
+        if pipes.open:
+            pipes.serve(_TICK)
+        else:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_TICK)
+    return False
+
+
+@contextmanager
+def _sandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[Process, Callable[[], None]]]:
+    with ExitStack() as stack:
+        unlock(jail.view.root)
+        _lend_mount_point(jail.view.root / "memos", stack)
+        # Through a descriptor, the values are on no command line, and LD_PRELOAD cannot act on bubblewrap itself.
+        options = stack.enter_context(open(os.memfd_create("options"), "w+b"))
+        options.write(b"".join(os.fsencode(word) + b"\0" for word in _options(jail)))
+        options.seek(0)
+        reading, writing = os.pipe()
+        info = stack.enter_context(open(reading, "rb"))
+        bwrap = [shutil.which("bwrap") or "bwrap", "--args", str(options.fileno()), "--info-fd", str(writing)]
+        try:
+            process = start(
+                [*bwrap, "--", *argv],
+                env={processes.SESSION: jail.session},  # all that /proc/1/environ shows
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=stderr,
+                pass_fds=(options.fileno(), writing),
+            )
+        finally:
+            os.close(writing)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        init = _init_process(info.read())
+
+        def end_tree() -> None:
+            # The kernel lets a namespace's first process finish dying only after all the others.
+            processes.end(init)
+            process.kill()
+            process.wait()
+
+        yield process, end_tree
+
+
+@contextmanager
+def _unsandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[Process, Callable[[], None]]]:
+    mark = secrets.token_hex(8)
+    with tempfile.TemporaryDirectory(prefix="mesh-bus-home-", ignore_cleanup_errors=True) as home:
+        env = _environment(jail, os.environ.get("PATH", _PATH), Path(home), jail.view.memos) | {processes.RUN: mark}
+        with start(argv, env=env, cwd=jail.view.root, stdin=PIPE, stdout=PIPE, stderr=stderr) as process:
+
+            def end_tree() -> None:
+                processes.end_run(mark, process.pid)
+                process.kill()
+                process.wait()
+
+            yield process, end_tree
+
+
+def _options(jail: Jail) -> list[str]:
+    view = jail.view
+    options = [*_ISOLATE, *["--share-net"] * jail.network]
+    options += mounts.arguments(view, jail.protected, jail.read_only, jail.writable)
+    for name, value in _environment(jail, _PATH, mounts.HOME, view.root / "memos").items():
+        options += ["--setenv", name, value]
+    if any("\0" in word for word in options):  # it would end the word, and the rest would be read as options
+        raise ValueError("its environment holds a NUL character")
+    return [*options, "--chdir", str(view.root)]
+
+
+def _environment(jail: Jail, path: str, home: Path, memos: Path) -> dict[str, str]:
+    bins = [folder if folder.name == "bin" else folder / "bin" for folder in jail.read_only]
+    return {
+        "HOME": str(home),
+        "LANG": "C.UTF-8",
+        **jail.env,
+        "PATH": ":".join([*(str(folder) for folder in bins if os.path.isdir(folder)), jail.env.get("PATH", path)]),
+        "MESH_BUS_MEMOS": str(memos),  # without a sandbox, the only way to find the private memos/
+        processes.SESSION: jail.session,
+    }
+
+
+def _lend_mount_point(folder: Path, stack: ExitStack) -> None:
+    """Bubblewrap would make a missing mount point too, but would leave it behind."""
+
+    def take_back() -> None:
+        with suppress(OSError):
+            folder.rmdir()
+
+    with suppress(FileExistsError):
+        folder.mkdir()
+        stack.callback(take_back)
+
+
+def _init_process(info: bytes) -> list[psutil.Process]:
+    try:
+        return [psutil.Process(json.loads(info)["child-pid"])]
+    except (ValueError, psutil.Error):  # it never started, or has ended already
+        return []
+
+
+def _not_started(jail: Jail, argv: Sequence[str], cause: str) -> Result:
+    remedy = "Check that it is installed and executable"
+    if jail.sandbox:
+        remedy += ", and if it is outside /usr and the node, list its folder under the node's `read_only:` in mesh.yaml"
+    return Result(NOT_STARTED, f"Cannot run `{one_line(argv[0])}`: {cause}. {remedy}.", cut=False)

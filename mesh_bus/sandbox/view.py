@@ -1,0 +1,226 @@
+"""What one session sees: its node, with a private memos/ and without the home or any other node."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from mesh_bus.errors import Refused
+from mesh_bus.sandbox import protected
+from mesh_bus.sandbox.nofollow import link_target, open_folder, read_regular, replace_regular, unlock
+from mesh_bus.text import one_line
+
+Parts = tuple[str, ...]  # a path below the node, with no link in it
+Names = list[str]  # inside View, `list` is the method
+
+MOST_FILES = 1000  # that regular_files takes from one folder
+MOST_BYTES = 64_000_000
+_SEND = "To reach another project, use send_memo."
+
+
+@dataclass
+class View:
+    root: Path  # the node, resolved
+    memos: Path  # the session's private folder, which stands in for root/memos
+    hidden: tuple[Path, ...] = ()  # the home and every other node
+    frozen: tuple[str, ...] = ()  # node-relative paths that are read-only, besides the protected names
+    before_write: Callable[[str], None] | None = None
+    # The first survey is kept, so that removing a protected link does not free its target.
+    surveyed: frozenset[str] | None = field(default=None, init=False, repr=False, compare=False)
+
+    def read(self, path: str, limit: int) -> bytes:
+        with _refusing("read", path):
+            base, names = self._place(self._resolve(path))
+            with open_folder(base, names[:-1]) as folder:
+                return read_regular(folder, names[-1] if names else ".", limit)
+
+    def write(self, path: str, data: bytes) -> str:
+        """Returns the node-relative path that was really written."""
+        with _refusing("write", path):
+            parts = self._resolve(path)
+            self._require_writable(parts)
+            relative = "/".join(parts)
+            base, names = self._place(parts)
+            if not names or base.joinpath(*names).is_dir():
+                raise Refused(f"{one_line(path)} is a folder. Name a file inside it.")
+            if self.before_write and parts[0] != "memos":
+                self.before_write(relative)
+            with open_folder(base, names[:-1], create=True) as folder:
+                replace_regular(folder, names[-1], data)
+            return relative
+
+    def list(self, path: str = ".") -> Names:
+        """The names in a folder, sorted. Those of folders end with a slash."""
+        with _refusing("list", path):
+            return [name + "/" * stat.S_ISDIR(mode) for name, mode in self._entries(self._resolve(path))]
+
+    def walk(self, skip: Collection[str] = ()) -> Iterator[str]:
+        """Every regular file that can be seen, outside folders with a name in skip. Follows no link."""
+        folders: list[Parts] = [()]
+        while folders:
+            parts = folders.pop()
+            try:
+                entries = self._entries(parts)
+            except OSError:
+                continue
+            yield from ("/".join((*parts, name)) for name, mode in entries if stat.S_ISREG(mode))
+            folders += [(*parts, name) for name, mode in reversed(entries) if stat.S_ISDIR(mode) and name not in skip]
+
+    @cached_property
+    def masked(self) -> frozenset[Path]:
+        """The hidden folders and the operator's HOME, resolved."""
+        folders = (*self.hidden, os.path.expanduser("~"))
+        return frozenset(Path(os.path.realpath(folder)) for folder in folders) - {self.root}
+
+    def hides(self, info: os.stat_result) -> bool:
+        """Whether a folder in the node is masked or is the real memos/, under whatever spelling it was reached."""
+        return (info.st_dev, info.st_ino) in self._identities
+
+    @cached_property
+    def _identities(self) -> frozenset[tuple[int, int]]:
+        found = set()
+        for folder in (*self.masked, self.root / "memos"):
+            if folder.is_relative_to(self.root):
+                protected.unlock_above(self.root, folder)
+            with suppress(OSError):
+                info = folder.stat()
+                found.add((info.st_dev, info.st_ino))
+        return frozenset(found)
+
+    def _place(self, parts: Parts) -> tuple[Path, Parts]:
+        return (self.memos, parts[1:]) if parts[:1] == ("memos",) else (self.root, parts)
+
+    def _resolve(self, path: str) -> Parts:
+        parts = None if path.startswith("~/") else _follow(self.root, path, self._step)
+        if parts is None:
+            raise Refused(f"{one_line(path)} leads outside this project. Use a path inside it. {_SEND}")
+        return parts
+
+    def _step(self, parts: Parts) -> Path:
+        """Where a path really is, if the session may go there."""
+        base, names = self._place(parts)
+        real = base.joinpath(*names)
+        if protected.fold(parts[-1]) == ".git":
+            raise Refused(".git is closed to sessions. Work on the files: the bus commits them when you finish.")
+        if base == self.root and self._is_hidden(real):
+            raise Refused(f"{one_line('/'.join(parts))} is not part of this project. Leave it alone. {_SEND}")
+        return real
+
+    def _is_hidden(self, real: Path) -> bool:
+        try:
+            return real in self.masked or self.hides(real.lstat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def _entries(self, parts: Parts) -> "tuple[tuple[str, int], ...]":
+        base, names = self._place(parts)
+        here = base.joinpath(*names)
+        modes = {}
+        with open_folder(base, names) as folder, os.scandir(folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    mode = entry.stat(follow_symlinks=False).st_mode
+                    hidden = stat.S_ISDIR(mode) and base == self.root and self._is_hidden(here / entry.name)
+                    if not hidden and protected.fold(entry.name) != ".git":
+                        modes[entry.name] = mode
+        if not parts:
+            modes["memos"] = stat.S_IFDIR
+        return tuple(sorted(modes.items()))
+
+    def _require_writable(self, parts: Parts) -> None:
+        relative = "/".join(parts)
+        if parts[:2] == ("memos", "incoming"):
+            return  # the session's own copy, whatever its name
+        if parts[-3:-1] == ("memos", "incoming") and not self.root.joinpath(*parts[:-1]).is_dir():
+            raise Refused(f"Nobody would read a memo at {one_line(relative)}. {_SEND}")
+        if protected.covers(protected.survey(self) if self.surveyed is None else self.surveyed, relative):
+            raise Refused(
+                f"{one_line(relative)} is protected: only the operator may change or create it. "
+                "Describe the change you want in your completion notes."
+            )
+
+
+def read_inside(root: Path, relative: str, limit: int) -> bytes | None:
+    """At most limit bytes of a file below root. None if it is absent, not regular, or a link out."""
+    root = root.parent.resolve() / root.name
+    asked = PurePosixPath(relative).parts
+
+    def step(parts: Parts) -> Path:
+        real = root.joinpath(*parts)
+        # A nested node or home is outside too. With no registry at hand, it is known by its inbox.
+        if parts != asked[: len(parts)] and (protected.fold(parts[-1]) == ".git" or _holds_an_inbox(real)):
+            raise PermissionError(relative)
+        return real
+
+    with suppress(OSError, ValueError):
+        if parts := _follow(root, relative, step):
+            with open_folder(root, parts[:-1]) as folder:
+                return read_regular(folder, parts[-1], limit)
+    return None
+
+
+def regular_files(folder: Path, limit: int) -> tuple[dict[str, bytes], list[str]]:
+    """The files, of at most limit bytes each, directly in a folder that a session wrote; and what was skipped."""
+    files: dict[str, bytes] = {}
+    skipped: list[str] = []
+    room = max(limit, MOST_BYTES)
+    unlock(folder.parent)
+    unlock(folder)
+    try:
+        with open_folder(folder) as opened:
+            for name in sorted(os.listdir(opened)):
+                try:
+                    if len(files) >= MOST_FILES or room <= 0:
+                        raise OSError(0, "the folder holds too much")
+                    data = read_regular(opened, name, limit + 1)
+                    if len(data) > limit:
+                        raise OSError(0, f"it is larger than {limit} bytes")
+                    files[name] = data
+                    room -= len(data)
+                except OSError as error:
+                    skipped.append(f"{one_line(name)}: {error.strerror}")
+    except FileNotFoundError:
+        pass
+    except OSError:
+        skipped.append(f"{folder.name}: it is no longer a plain folder")
+    return files, skipped
+
+
+def _holds_an_inbox(folder: Path) -> bool:
+    return (folder / "memos/incoming").is_dir() or (protected.fold(folder.name) == "memos" and not folder.is_symlink())
+
+
+def _follow(root: Path, path: str, step: Callable[[Parts], Path]) -> Parts | None:
+    """Resolve a path one name at a time, asking step where each really is. Nothing outside root is looked at."""
+    depth = len(root.parts)
+    here = root
+    ahead = list(reversed(PurePosixPath(path).parts))
+    links = 0
+    while ahead:
+        name = ahead.pop()
+        here = here.parent if name == ".." else here / name
+        if len(here.parts) <= depth or here.parts[:depth] != root.parts:
+            continue
+        if (target := link_target(step(here.parts[depth:]))) is not None:
+            if (links := links + 1) > protected.MOST_LINKS:
+                raise OSError(0, "its links go round in a circle")
+            here = here.parent
+            ahead += reversed(PurePosixPath(target).parts)
+    return here.parts[depth:] if here.is_relative_to(root) else None
+
+
+@contextmanager
+def _refusing(verb: str, path: str) -> Iterator[None]:
+    if len(path) > 4096:
+        raise Refused("That path is too long. Give one relative to the project, such as docs/plan.md.")
+    try:
+        yield
+    except FileNotFoundError:
+        raise Refused(f"{one_line(path)} does not exist. Use list_files or search to find it.") from None
+    except OSError as error:
+        raise Refused(f"Cannot {verb} {one_line(path)}: {error.strerror}. Check the path with list_files.") from None
+    except ValueError:
+        raise Refused(f"{one_line(path)} is not a possible file name. Choose another.") from None

@@ -1,0 +1,163 @@
+"""The tools with which a model reads and changes its node. Each returns text for it, or raises Refused."""
+
+import codecs
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from mesh_bus.errors import Refused
+from mesh_bus.sandbox.view import View
+from mesh_bus.text import decode, one_line, printable
+
+PAGE = 40_000  # characters in one answer
+LARGEST_FILE = 20_000_000  # bytes
+MOST_NAMES = 500
+MOST_MATCHES = 100
+MOST_MATCHES_IN_A_FILE = 20
+LARGEST_SEARCHED = 2_000_000  # bytes of each file
+MOST_SEARCHED = 200_000_000  # bytes of all files
+VENDORED = frozenset(
+    {"node_modules", "vendor", "venv", ".venv", "site-packages", "__pycache__", ".tox", ".next", ".terraform"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+)
+_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+def read_file(view: View, path: str, offset: int = 1) -> str:
+    """A page of a file, from the line with that number."""
+    lines = _lines(_text(path, _whole(view, path)))
+    if not lines:
+        return f"[{path} is empty.]"
+    first = max(offset, 1)
+    if first > len(lines):
+        raise Refused(f"{one_line(path)} has only {len(lines)} lines. Give a smaller offset.")
+    last, size = first, len(lines[first - 1])
+    while last < len(lines) and (size := size + len(lines[last])) <= PAGE:
+        last += 1
+    page = "".join(lines[first - 1 : last])
+    if len(page) > PAGE:
+        page = f"{page[:PAGE]}\n[Line {first} is too long to show whole. Use search to see other parts of it.]\n"
+    if last < len(lines):
+        page += f"[Lines {first} to {last} of {len(lines)}. To read on, call read_file with offset={last + 1}.]"
+    return page
+
+
+def write_file(view: View, path: str, content: str) -> str:
+    data = _encode(content, "utf-8")
+    return f"Wrote {len(data)} bytes to {printable(view.write(path, data))}."
+
+
+def edit_file(view: View, path: str, old: str, new: str) -> str:
+    """Replace the one occurrence of old, and leave every other byte as it was."""
+    if not old:
+        raise Refused("`old` is empty. Give the exact text to replace, or use write_file for a whole file.")
+    data = _whole(view, path)
+    encoding = _encoding(path, data)
+    text = data.decode(encoding)
+    old, new = _with_line_endings(text, old, new)
+    start = text.find(old)
+    if start < 0:
+        raise Refused(f"`old` does not occur in {one_line(path)}. Read the file, and copy the text exactly.")
+    if text.find(old, start + 1) >= 0:
+        raise Refused(f"`old` occurs more than once in {one_line(path)}. Include more of the text around it.")
+    edited = text[:start] + new + text[start + len(old) :]
+    return f"Edited {printable(view.write(path, _encode(edited, encoding)))}."
+
+
+def list_files(view: View, path: str = ".") -> str:
+    names = view.list(path)
+    shown = [printable(name) for name in names[:MOST_NAMES]]
+    if len(names) > MOST_NAMES:
+        shown.append(f"[{len(names) - MOST_NAMES} more. Use search to find a file by its name.]")
+    return "\n".join(shown) or "[The folder is empty.]"
+
+
+def search(view: View, pattern: str) -> str:
+    """File names and lines that hold a text, in any letter case. No regular expressions: one can run for ever."""
+    words = [word.strip().lower() for word in pattern.split("|") if word.strip()]
+    if not 0 < len(words) <= 20:
+        raise Refused("Give some text to look for, with | between at most 20 alternatives.")
+    found = list(islice(_matches(view, words), MOST_MATCHES + 1))
+    if len(found) > MOST_MATCHES:
+        found[-1] = "[There are more. Search for something more specific.]"
+    return "\n".join(found) or "No matches. The pattern is literal text, with | between alternatives; it is no regex."
+
+
+def _matches(view: View, words: list[str]) -> Iterator[str]:
+    room = MOST_SEARCHED
+    for path in view.walk(skip=VENDORED):
+        if room <= 0:
+            yield f"[The project is too large to search whole. Stopped before {one_line(path)}.]"
+            return
+        if any(word in path.lower() for word in words):
+            yield one_line(path)
+        with suppress(Refused):
+            data = view.read(path, LARGEST_SEARCHED)
+            room -= len(data)
+            lines = list(islice(_matching_lines(_text(path, data), words), MOST_MATCHES_IN_A_FILE + 1))
+            yield from (f"{one_line(path)}:{line}" for line in lines[:MOST_MATCHES_IN_A_FILE])
+            if len(lines) > MOST_MATCHES_IN_A_FILE:
+                yield f"[There are more in {one_line(path)}.]"
+
+
+def _matching_lines(text: str, words: list[str]) -> Iterator[str]:
+    lowered = text.lower()
+    if present := [word for word in words if word in lowered]:
+        for number, (line, lower) in enumerate(zip(text.split("\n"), lowered.split("\n"), strict=True), 1):
+            if places := [lower.find(word) for word in present if word in lower]:
+                yield f"{number}: {one_line(line[max(min(places) - 80, 0) :])}"
+
+
+def _whole(view: View, path: str) -> bytes:
+    data = view.read(path, LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise Refused(f"{one_line(path)} is over {LARGEST_FILE} bytes, too large for this tool. Leave it as it is.")
+    return data
+
+
+def _text(path: str, data: bytes) -> str:
+    text = None
+    if data[:2] in _WIDE or b"\0" not in data[:8192]:
+        try:
+            text = data.decode("utf-8-sig")  # nearly always right, and far quicker than guessing
+        except UnicodeDecodeError:
+            text = decode(data)
+    if text is None:
+        raise Refused(f"{one_line(path)} is not a text file, so this tool cannot use it.")
+    return text.replace("\r\n", "\n").removeprefix("\ufeff")
+
+
+def _lines(text: str) -> list[str]:
+    *whole, rest = text.split("\n")
+    return [f"{line}\n" for line in whole] + [rest] * bool(rest)
+
+
+def _encoding(path: str, data: bytes) -> str:
+    """An encoding that gives back the same bytes. A BOM stays in the text, as its first character."""
+    _text(path, data)
+    for encoding in [_WIDE[data[:2]]] if data[:2] in _WIDE else ["utf-8", "cp1252"]:
+        with suppress(UnicodeError):
+            if data.decode(encoding).encode(encoding) == data:
+                return encoding
+    raise Refused(f"An edit could damage the encoding of {one_line(path)}. Leave it, or replace it with write_file.")
+
+
+def _encode(text: str, encoding: str) -> bytes:
+    try:
+        return text.encode(encoding)
+    except UnicodeEncodeError as error:
+        character = ascii(text[error.start])
+        raise Refused(f"The file is in {encoding}, which cannot hold {character}. Use another character.") from None
+
+
+def _with_line_endings(text: str, old: str, new: str) -> tuple[str, str]:
+    """The model is shown LF, so its texts are given the line endings of the place where they go."""
+    if "\r\n" not in text:
+        return old, new
+    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    if old.replace("\n", "\r\n") not in text:
+        return old, new
+    ending = text.find("\n", text.find(old))
+    if "\n" not in old and ending >= 0 and text[ending - 1] != "\r":
+        return old, new
+    return old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
