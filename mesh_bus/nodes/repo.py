@@ -1,0 +1,159 @@
+"""Which repo a node's files belong to, and what the bus needs to know about it."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from mesh_bus.errors import GitError
+from mesh_bus.sandbox.git import git, records
+
+_CHECKOUT_SECONDS = 30
+_INCLUDE = re.compile(r"include(if\..*)?\.path")
+_COMMAND = re.compile(
+    r"filter\..*\.(clean|smudge|process)|diff\..*\.(textconv|command)|merge\..*\.driver|hook\..*\.command"
+    r"|diff\.external|core\.(fsmonitor|sshcommand|editor|pager)|credential\.(.*\.)?helper"
+)
+
+_Stamp = tuple[int, ...]
+_obeyed: dict[Path, tuple[dict[Path, _Stamp], tuple[str, ...]]] = {}
+
+
+@dataclass(frozen=True)
+class Repo:
+    top: Path
+    git_dir: Path
+    prefix: str  # from the top to the node: empty, or ending in a slash
+
+
+def find_repo(root: Path, foreign: Collection[Path] = ()) -> Repo | None:
+    """The repo that the node's work is committed to. `foreign` is the home and the other nodes."""
+    repo = _enclosing(root)
+    if repo is None or not repo.prefix:
+        return repo
+    # Two nodes side by side in one repo share it. A node inside the home or another node does not get theirs.
+    root = root.resolve()
+    if any(other in root.parents and other.is_relative_to(repo.top) for other in map(Path.resolve, foreign)):
+        return None
+    ignored = git(repo.top, "check-ignore", "--no-index", "--", f"./{repo.prefix[:-1]}", ok=(0, 1))
+    return None if ignored else repo
+
+
+def is_repo(root: Path, foreign: Collection[Path] = ()) -> bool:
+    try:
+        return find_repo(root, foreign) is not None
+    except GitError:
+        return False
+
+
+def tracked_memos(root: Path) -> frozenset[str]:
+    """The files in incoming/ and outgoing/ that git tracks. No process starts while the index is unchanged."""
+    repo = _enclosing(root)
+    index = _stamp(repo.git_dir / "index") if repo else ()
+    return _tracked_memos(repo, index) if repo and index else frozenset()
+
+
+def checkout_running(root: Path) -> bool:
+    """Whether git may be writing files that its index does not list yet. An old lock is a crashed git's."""
+    repo = _enclosing(root)
+    try:
+        return repo is not None and abs(time.time() - (repo.git_dir / "index.lock").stat().st_mtime) < _CHECKOUT_SECONDS
+    except OSError:
+        return False
+
+
+def obeyed_paths(root: Path) -> tuple[str, ...]:
+    """Paths in the node that git would obey or run. The hooks folder and included files need not exist yet."""
+    repo = _enclosing(root)
+    if repo is None:
+        return ()
+    if (known := _obeyed.get(root)) and all(_stamp(file) == stamp for file, stamp in known[0].items()):
+        return known[1]
+    # HEAD, because an include can depend on the branch.
+    watched = {file: _stamp(file) for file in (repo.git_dir / "config", repo.git_dir / "HEAD", *_user_configs())}
+    obeyed: set[Path] = set()
+    for file, key, value in _settings(repo):
+        watched.setdefault(file, _stamp(file))
+        if key == "core.hookspath":
+            obeyed.add(repo.top / os.path.expanduser(value))
+        elif _INCLUDE.fullmatch(key):
+            included = file.parent / os.path.expanduser(value)
+            obeyed.add(included)
+            watched.setdefault(included, _stamp(included))
+        elif _COMMAND.fullmatch(key):
+            named = {path: _stamp(path) for word in _words(value) for path in [repo.top / os.path.expanduser(word)]}
+            obeyed.update(path for path in named if os.path.isfile(path))
+            watched |= named
+        if repo.top in file.resolve().parents:
+            obeyed.add(file)
+    paths = _within(root.resolve(), obeyed)
+    _obeyed[root] = (watched, paths)
+    return paths
+
+
+def _enclosing(root: Path) -> Repo | None:
+    """The nearest work tree, found without git, so that nothing but a real `.git` counts."""
+    root = Path(os.path.realpath(root))
+    for top in (root, *root.parents):
+        git_dir = top / ".git"
+        try:
+            if git_dir.is_file():  # a worktree or a submodule
+                git_dir = top / os.fsdecode(git_dir.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
+            if (git_dir / "HEAD").is_file():
+                return Repo(top, git_dir, "" if top == root else f"{root.relative_to(top)}/")
+        except OSError:
+            return None
+    return None
+
+
+def _stamp(file: Path) -> _Stamp:
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(maxsize=4096)
+def _tracked_memos(repo: Repo, _index: _Stamp) -> frozenset[str]:
+    folders = (f"{repo.prefix}memos/incoming", f"{repo.prefix}memos/outgoing")
+    try:
+        return frozenset(path[len(repo.prefix) :] for path in records(git(repo.top, "ls-files", "-z", "--", *folders)))
+    except GitError:
+        return frozenset()
+
+
+def _user_configs() -> list[Path]:
+    shared = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    names = (os.environ.get("GIT_CONFIG_GLOBAL") or "~/.gitconfig", f"{shared}/git/config")
+    return [Path(os.path.expanduser(name)) for name in names]
+
+
+def _settings(repo: Repo) -> Iterator[tuple[Path, str, str]]:
+    """Each setting that comes from a file, with that file. Raises if git can't tell, rather than protect nothing."""
+    fields = records(git(repo.top, "config", "--list", "--show-origin", "-z"))
+    for origin, setting in zip(fields[0::2], fields[1::2], strict=True):
+        key, _, value = setting.partition("\n")
+        if origin.startswith("file:") and value:
+            yield repo.top / origin.removeprefix("file:"), key, value
+
+
+def _words(command: str) -> set[str]:
+    """Whatever in a shell command might name a file, also inside quotes or after `$(...)/`."""
+    words = set(re.findall(r"[\w.~/+@-]+", command))
+    try:
+        words.update(shlex.split(command))
+    except ValueError:
+        words.update(command.split())
+    return words | {word.lstrip("/!") for word in words}
+
+
+def _within(root: Path, paths: Collection[Path]) -> tuple[str, ...]:
+    """Each path as written and as resolved, if it is in the node's work tree."""
+    spellings = {Path(spell(path)) for path in paths for spell in (os.path.normpath, os.path.realpath)}
+    inside = (path.relative_to(root) for path in spellings if root in path.parents)
+    return tuple(sorted(str(path) for path in inside if ".git" not in path.parts))
