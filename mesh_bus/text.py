@@ -7,10 +7,17 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u20
 
 def decode(data: bytes) -> str | None:
     """The text of a file as any common editor saves it, or None if it is not text."""
-    from charset_normalizer import from_bytes
+    try:
+        # First, because nearly every file is UTF-8, and that needs no detector to be imported or run.
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        from charset_normalizer import from_bytes
 
-    best = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    return None if best is None else str(best)
+        best = from_bytes(data, cp_isolation=["utf_16", "utf_32", "cp1252"]).best()
+        if best is None:
+            return None
+        text = str(best)
+    return None if "\0" in text else text
 
 
 def printable(text: str) -> str:

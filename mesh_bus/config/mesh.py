@@ -1,14 +1,41 @@
 """mesh.yaml: what may run."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from mesh_bus.config.schema import Invalid, Section, Strict, Text, did_you_mean, listed
 
 
-class Strict(BaseModel):
-    """A misspelt key is an error, since it might have been a limit."""
+def _variable(name: str) -> str:
+    # Some vendors' keys are made of letters, digits and _ too; their length and mix give them away.
+    like_a_key = len(name) > 24 and re.search("[a-z]", name) and re.search("[0-9]", name)
+    if like_a_key or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, such as ANTHROPIC_API_KEY, and not its value")
+    return name
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+def _command(value: object) -> object:
+    if isinstance(value, str) or not value:
+        raise ValueError("each command is a list of words, as in `checks: [[make, test]]`")
+    return value
+
+
+def _agents(value: object) -> object:
+    return () if value in ("none", "None") else listed(value)
+
+
+Variable = Annotated[str, AfterValidator(_variable)]
+Command = Annotated[tuple[str, ...], BeforeValidator(_command)]
 
 
 class Limits(Strict):
@@ -32,9 +59,9 @@ class Price(Strict):
 
 
 class Agent(Strict):
-    model: str
+    model: Text
     api_base: str | None = None
-    api_key_env: str | None = None
+    api_key_env: Variable | None = None
     price: Price | None = None
     max_tokens: PositiveInt = 8192
     seconds_per_call: PositiveFloat = 600
@@ -43,14 +70,14 @@ class Agent(Strict):
 class Policy(Strict):
     """What may run in one node."""
 
-    agent: tuple[str, ...] = ()
+    agent: Annotated[tuple[Text, ...], BeforeValidator(_agents)] = ()
     autonomy: Literal["ask", "auto"] = "ask"
     shell: bool = False
     network: bool = False
     sandbox: bool = True
-    env: tuple[str, ...] = ()
-    read_only: tuple[str, ...] = ()
-    checks: tuple[tuple[str, ...], ...] = ()
+    env: Annotated[tuple[Variable, ...], BeforeValidator(listed)] = ()
+    read_only: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
+    checks: Annotated[tuple[Command, ...], BeforeValidator(listed)] = ()
     limits: Limits = Limits()
 
 
@@ -59,9 +86,27 @@ class Organization(Strict):
 
 
 class Mesh(Strict):
-    registry: str = "registry.yaml"
-    inbox: str = "memos/incoming"
-    agents: dict[str, Agent] = {}
-    nodes: dict[str, Policy] = {}
-    organizations: dict[str, Organization] = {}
+    registry: Text = "registry.yaml"
+    inbox: Text = "memos/incoming"
+    agents: Section[dict[str, Agent]] = {}
+    nodes: Section[dict[str, Policy]] = {}
+    organizations: Section[dict[str, Organization]] = {}
     limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _agents_exist(self) -> Self:
+        for node, policy in self.nodes.items():
+            for agent in policy.agent:
+                if agent not in self.agents:
+                    hint = did_you_mean(agent, self.agents)
+                    raise Invalid(("nodes", node, "agent"), f"there is no agent `{agent}` under `agents:`{hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        for section, names in (("nodes", list(self.nodes)), ("organizations", list(self.organizations))):
+            seen: dict[str, str] = {}
+            for name in names:
+                if (first := seen.setdefault(name.casefold(), name)) != name:
+                    raise Invalid((section, name), f"is the same name as `{first}`; merge the two entries")
+        return self

@@ -1,0 +1,191 @@
+"""The three config files as one value. A broken file is reported, and its last good copy stays in force."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from mesh_bus.config.document import read_document
+from mesh_bus.config.home import Home
+from mesh_bus.config.mesh import Limits, Mesh, Policy
+from mesh_bus.config.registry import Registry, parse_registry
+from mesh_bus.config.routes import Routes
+from mesh_bus.config.save import save
+from mesh_bus.config.schema import did_you_mean, validate
+from mesh_bus.errors import ConfigError
+
+T = TypeVar("T")
+
+_TOTALS = frozenset({"usd_per_month", "sessions_per_day", "concurrent_sessions"})
+_NOTHING_RUNS = Policy()
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Totals that a group of nodes shares. None: this scope does not set that one."""
+
+    label: str
+    nodes: frozenset[str] | None  # None: all
+    usd_per_month: float | None = None
+    sessions_per_day: int | None = None
+    concurrent_sessions: int | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    home: Home
+    mesh: Mesh
+    registry: Registry
+    routes: Routes
+    problems: tuple[str, ...] = ()
+    broken: tuple[str, ...] = ()  # the problems that concern a whole file
+    usable: bool = True  # False: a broken file has no good copy, so its rules or limits are unknown
+    _limits: dict[str, Limits] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @cached_property
+    def inbox(self) -> Path:
+        return _located(self.home, self.mesh.inbox)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.home.mesh, self.registry.file, self.home.routes
+
+    def policy(self, node_name: str) -> Policy:
+        return self._policies.get(node_name.casefold(), _NOTHING_RUNS)
+
+    def limits(self, node_name: str) -> Limits:
+        """Key by key: the node's, else its organization's, else the mesh's."""
+        if node_name not in self._limits:
+            given = _given(self._organization_limits(node_name)) | _given(self.policy(node_name).limits)
+            self._limits[node_name] = self.mesh.limits.model_copy(update=given)
+        return self._limits[node_name]
+
+    def scopes(self, node_name: str) -> list[Scope]:
+        """Every scope whose totals a session in this node counts against, widest first."""
+        scopes = [Scope("the mesh", None, **self.mesh.limits.model_dump(include=set(_TOTALS)))]
+        node = self.registry.named(node_name)
+        shared = self._organization_limits(node_name).model_dump(include=set(_TOTALS), exclude_unset=True)
+        if node and shared:
+            scopes.append(Scope(f"organization {node.organization}", self._members[node.organization], **shared))
+        if own := self.policy(node_name).limits.model_dump(include=set(_TOTALS), exclude_unset=True):
+            name = node.name if node else node_name
+            scopes.append(Scope(f"node {name}", frozenset({name}), **own))
+        return scopes
+
+    def _organization_limits(self, node_name: str) -> Limits:
+        node = self.registry.named(node_name)
+        return self._organizations.get(node.organization.casefold() if node else "", _NOTHING_RUNS.limits)
+
+    @cached_property
+    def _policies(self) -> dict[str, Policy]:
+        return {name.casefold(): policy for name, policy in self.mesh.nodes.items()}
+
+    @cached_property
+    def _organizations(self) -> dict[str, Limits]:
+        return {name.casefold(): entry.limits for name, entry in self.mesh.organizations.items()}
+
+    @cached_property
+    def _members(self) -> dict[str, frozenset[str]]:
+        members: dict[str, set[str]] = {}
+        for node in self.registry.nodes.values():
+            members.setdefault(node.organization, set()).add(node.name)
+        return {organization: frozenset(names) for organization, names in members.items()}
+
+
+def _given(limits: Limits) -> dict[str, object]:
+    return {key: getattr(limits, key) for key in limits.model_fields_set}
+
+
+def _located(home: Home, path: str) -> Path:
+    return Path(os.path.abspath(home.root / os.path.expanduser(path)))
+
+
+def parse_mesh(file: Path, data: bytes) -> Mesh:
+    return validate(Mesh, file, read_document(file, data))
+
+
+def parse_routes(file: Path, data: bytes) -> Routes:
+    return validate(Routes, file, read_document(file, data))
+
+
+def load(home: Home, *, remember: bool = False) -> Config:
+    """Never raises for a broken file. Only with `remember` is anything written: the good copies."""
+    reading = _Reading(home, remember)
+    mesh = reading.read(home.mesh, parse_mesh, required=True)
+    registry = reading.read(_located(home, mesh.registry), parse_registry)
+    routes = reading.read(home.routes, parse_routes)
+    problems = (*reading.broken, *registry.problems, *_strangers(home, mesh, registry, routes))
+    return Config(home, mesh, registry, routes, problems, tuple(reading.broken), reading.usable)
+
+
+@dataclass
+class _Reading:
+    home: Home
+    remember: bool
+    broken: list[str] = field(default_factory=list)
+    usable: bool = True
+
+    def read(self, file: Path, parse: Callable[[Path, bytes], T], *, required: bool = False) -> T:
+        copy, good = self.copy_of(file), None
+        with suppress(OSError):
+            good = copy.read_bytes()
+        try:
+            data = _contents(file, required=required, remembered=good is not None)
+            value = parse(file, data)
+        except ConfigError as error:
+            self.broken.append(str(error))
+            if good:
+                with suppress(ConfigError):
+                    return parse(file, good)
+            self.usable = False
+            return parse(file, b"")
+        if self.remember and data.strip() and data != good:
+            # With a full disk the file itself is still good, and the journal will raise the alarm.
+            with suppress(OSError):
+                save(copy, data, mode=0o600)
+        return value
+
+    def copy_of(self, file: Path) -> Path:
+        # Named for the place, so that one registry's copy never stands in for another's.
+        place = hashlib.sha256(os.fsencode(os.path.relpath(file, self.home.root))).hexdigest()[:8]
+        return self.home.run / "config" / f"{place}-{file.name}"
+
+
+def _contents(file: Path, *, required: bool, remembered: bool) -> bytes:
+    # Editors remove or empty a file for an instant as they save. Taken at its word, that would
+    # drop every hold rule and limit for as long as it takes to deliver a memo.
+    remedy = "restore it, or leave just a comment in it if it should say nothing"
+    try:
+        if file.exists() and not file.is_file():
+            raise ConfigError(file, None, "is not a regular file")
+        data = file.read_bytes()
+    except FileNotFoundError:
+        if required or remembered or file.is_symlink():
+            raise ConfigError(file, None, f"is missing; {remedy}") from None
+        return b""
+    except OSError as error:
+        raise ConfigError(file, None, f"cannot be read: {error.strerror}") from None
+    if remembered and not data.strip():
+        raise ConfigError(file, None, f"is empty; {remedy}")
+    return data
+
+
+def _strangers(home: Home, mesh: Mesh, registry: Registry, routes: Routes) -> Iterator[str]:
+    """Names that mesh.yaml and routes.yaml use and the registry does not have."""
+    if mesh.registry != Mesh().registry and not os.path.exists(registry.file):
+        yield f"{home.mesh}: `registry:` names {registry.file}, which does not exist"
+    for name in mesh.nodes:
+        if not registry.named(name):
+            yield f"{home.mesh}: node `{name}` is not in the registry{did_you_mean(name, registry.nodes)}"
+    organizations = {node.organization.casefold() for node in registry.nodes.values()}
+    for name in mesh.organizations:
+        if name.casefold() not in organizations:
+            yield f"{home.mesh}: organization `{name}` is not in the registry{did_you_mean(name, organizations)}"
+    for rule in routes.rules:
+        if rule.to and not registry.named(rule.to):
+            hint = did_you_mean(rule.to, registry.nodes)
+            yield f"{home.routes}: rule `{rule.name}` sends to `{rule.to}`, which is not in the registry{hint}"

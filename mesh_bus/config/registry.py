@@ -1,0 +1,138 @@
+"""registry.yaml: who and where."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ValidationError, field_validator
+
+from mesh_bus.config.document import Document, Place, read_document
+from mesh_bus.config.schema import Text, complaint, did_you_mean, duplicate, listed
+from mesh_bus.errors import ConfigError
+
+OWN = "node:"  # begins the organization of a node that names none; no named organization may
+
+Words = Annotated[tuple[Text, ...], BeforeValidator(listed)]
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    path: Path
+    organization: str  # in one spelling for all its nodes, so that == compares them
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    listed_path: str = ""  # absolute, with links not followed: memos name a node by this path too
+
+
+@dataclass(frozen=True)
+class Registry:
+    file: Path
+    nodes: dict[str, Node] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def named(self, name: str) -> Node | None:
+        """The node with this registry name, in any letter case."""
+        return self._folded.get(name.casefold())
+
+    @cached_property
+    def _folded(self) -> dict[str, Node]:
+        return {name.casefold(): node for name, node in self.nodes.items()}
+
+
+class _Entry(BaseModel):
+    """Unknown keys are ignored: other tools keep their own in this file."""
+
+    name: Text
+    path: Text
+    organization: str | None = None
+    description: str | None = None
+    tags: Words = ()
+    dependencies: Words = ()
+    aliases: Words = ()
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_plain(cls, name: str) -> str:
+        if "/" in name or not name.isprintable() or not name.strip(".") or len(name) > 100:
+            raise ValueError("must be one line of at most 100 characters, with no /")
+        return name
+
+    @field_validator("organization")
+    @classmethod
+    def _organization_is_not_reserved(cls, name: str | None) -> str:
+        name = (name or "").strip()
+        if name.casefold().startswith(OWN):
+            raise ValueError(f"cannot begin with `{OWN}`")
+        return name
+
+
+def parse_registry(file: Path, data: bytes) -> Registry:
+    """Raises ConfigError only if the whole file is unusable. A bad entry is skipped and stops no other."""
+    document = read_document(file, data)
+    entries = _entries(file, document)
+    skipped: list[tuple[int | None, str]] = []
+    for place, line in document.duplicates:
+        entry = next((place[:depth] for depth in (1, 2) if place[:depth] in entries), None)
+        if len(place) == 1:
+            raise ConfigError(file, line, duplicate(document, place))
+        skipped.append((line, duplicate(document, place)))
+        if entry and entry != place and -1 not in place:
+            del entries[entry]
+
+    nodes: dict[str, Node] = {}
+    taken: dict[str | Path, str] = {}
+    spellings: dict[str, str] = {}
+    for place, raw in entries.items():
+        try:
+            node = _node(_Entry.model_validate(raw), file, spellings)
+        except ValidationError as error:
+            inner, problem = complaint(_Entry, error)
+            skipped.append((document.line(place + inner), problem))
+            continue
+        if other := taken.get(node.name.casefold()):
+            skipped.append((document.line(place), f"the name `{other}` is already taken"))
+        elif other := taken.get(node.path):
+            skipped.append((document.line(place), f"`{node.name}` has the same path as `{other}`"))
+        else:
+            nodes[node.name] = node
+            taken[node.name.casefold()] = taken[node.path] = node.name
+    return Registry(file, nodes, [str(ConfigError(file, line, f"entry skipped: {why}")) for line, why in skipped])
+
+
+def _entries(file: Path, document: Document) -> dict[Place, Any]:
+    listing = document.data
+    place: Place = ()
+    if isinstance(listing, dict) and listing:
+        if "projects" not in listing:
+            hint = did_you_mean(next(iter(listing)), ["projects"])
+            raise ConfigError(file, 1, f"the nodes must be a list, or be under `projects:`{hint}")
+        listing, place = listing["projects"], ("projects",)
+    if isinstance(listing, str):
+        raise ConfigError(file, document.line(place), "expected a list of nodes, each with a `name:` and a `path:`")
+    if isinstance(listing, dict):
+        return {(*place, name): _keyed(name, entry) for name, entry in listing.items()}
+    return {(*place, index): entry for index, entry in enumerate(listing or ())}
+
+
+def _keyed(name: str, entry: object) -> dict[str, object]:
+    return {**entry, "name": name} if isinstance(entry, dict) else {"name": name, "path": entry}
+
+
+def _node(entry: _Entry, file: Path, spellings: dict[str, str]) -> Node:
+    path = os.path.join(os.path.dirname(file), os.path.expanduser(entry.path))
+    organization = entry.organization or OWN + entry.name
+    return Node(
+        name=entry.name,
+        path=Path(os.path.realpath(path)),
+        organization=spellings.setdefault(organization.casefold(), organization),
+        description=(entry.description or "").strip(),
+        tags=tuple(tag.strip() for tags in entry.tags for tag in tags.split(",") if tag.strip()),
+        dependencies=entry.dependencies,
+        aliases=entry.aliases,
+        listed_path=os.path.abspath(path),
+    )

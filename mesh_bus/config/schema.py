@@ -1,0 +1,117 @@
+"""What the config models share, and how their complaints become a file, a line and a cause."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError, model_validator
+
+from mesh_bus.config.document import Document, Place
+from mesh_bus.errors import ConfigError
+from mesh_bus.text import one_line
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
+Section = Annotated[T, BeforeValidator(lambda value: {} if value in (None, []) else value)]
+
+_CAUSES = {
+    "missing": "is missing",
+    "model_type": "must be a mapping of `key: value` lines",
+    "dict_type": "must be a mapping of `key: value` lines",
+    "tuple_type": "must be a list",
+    "string_type": "must be one piece of text",
+    "string_too_short": "is empty",
+    "string_pattern_mismatch": "has a control character",
+    "too_short": "is empty; give it a value or remove it",
+    "bool_parsing": "must be true or false",
+    "int_parsing": "must be a whole number in plain digits, such as 2000",
+    "float_parsing": "must be a number with no unit or comma, such as 2.5",
+}
+
+
+class Strict(BaseModel):
+    """A misspelt key is an error, since it might have been a limit."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_is_empty(cls, value: object) -> object:
+        return {} if value is None else value
+
+
+class Invalid(ValueError):
+    """Raised by a model's own check, to point at a value inside it."""
+
+    def __init__(self, place: Place, problem: str) -> None:
+        super().__init__(problem)
+        self.place = place
+
+
+def listed(value: object) -> object:
+    """One value may stand for a list of one, and nothing for an empty list."""
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, str) else value
+
+
+def closest(word: str, names: Iterable[str], count: int = 1) -> list[str]:
+    from difflib import get_close_matches
+
+    folded = {name.casefold(): name for name in names}
+    return [folded[match] for match in get_close_matches(word[:100].casefold(), folded, count, 0.7)]
+
+
+def did_you_mean(word: str, names: Iterable[str]) -> str:
+    return "".join(f"; did you mean `{name}`?" for name in closest(word, names))
+
+
+def validate(model: type[Model], file: Path, document: Document) -> Model:
+    for place, line in document.duplicates:
+        raise ConfigError(file, line, duplicate(document, place))
+    try:
+        return model.model_validate(document.data)
+    except ValidationError as error:
+        place, problem = complaint(model, error)
+        raise ConfigError(file, document.line(place), problem) from None
+
+
+def duplicate(document: Document, place: Place) -> str:
+    return f"`{one_line(str(place[-1]))}` is already given on line {document.line(place)}; keep one of the two"
+
+
+def complaint(model: type[BaseModel], error: ValidationError) -> tuple[Place, str]:
+    """The first thing wrong. Values are not quoted, since one may be a pasted key."""
+    # A misspelt key also makes the right one missing; the misspelling is the more useful news.
+    details = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    place, cause = details["loc"], _cause(model, details)
+    if isinstance(raised := details.get("ctx", {}).get("error"), Invalid):
+        place += raised.place
+    keys = ".".join(key for key in place if isinstance(key, str))
+    return place, one_line(f"{keys}: {cause}" if keys else cause, 500)
+
+
+def _cause(model: type[BaseModel], details: "ErrorDetails") -> str:
+    if details["type"] == "extra_forbidden":
+        known = _keys_at(model, details["loc"][:-1])
+        return "unknown key" + (
+            did_you_mean(str(details["loc"][-1]), known) or f"; the keys here are {', '.join(known)}"
+        )
+    if details["type"] == "value_error":
+        return str(details["ctx"]["error"])
+    if details["input"] is None:
+        return "has no value; give it one or remove the line"
+    return _CAUSES.get(details["type"], details["msg"].replace("Input should", "must"))
+
+
+def _keys_at(kind: Any, place: Place) -> list[str]:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        fields = {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
+        return _keys_at(fields.get(str(place[0])), place[1:]) if place else list(fields)
+    inside = place[1:] if get_origin(kind) in (dict, list, tuple) else place
+    return [key for argument in get_args(kind) for key in _keys_at(argument, inside)]

@@ -1,0 +1,165 @@
+"""The first block of header lines in a memo's body, and its first heading."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from mesh_bus.memos.front import SUBJECT_KEYS
+
+KNOWN = frozenset({"from", "to", "cc", "status", "priority", "type", *SUBJECT_KEYS})
+MAX_LINES = 5000  # headers are at the top: the rest of a large memo is never looked at
+
+_KEY = r"([^\W\d_](?:[\w/-]| (?=\w)){0,30})"
+_BULLET = r"(?:[-*+•]|\d{1,3}[.)])\s+"
+_HEADER = re.compile(rf"(?:{_BULLET})?(?:[^\x00-\x7f\w]{{1,3}} ?)?([*_]{{0,3}}){_KEY}([*_]{{0,3}}) ?[:：](?!//)(.*)")
+_ITEM = re.compile(rf"{_BULLET}(?!\[.?\])(.+)")
+_NEXT_ON_LINE = re.compile(r"\*\*(?:from|to|cc|date|subject|re|priority|status|type)(?::\*\*|\*\*:)", re.IGNORECASE)
+_HEADING = re.compile(r"#{1,6}\s+(.*)")
+_RULE = re.compile(r"[-*_=][-*_= ]{2,}")
+_FENCE = re.compile(r"`{3,}(?!.*`)|~{3,}")
+_QUOTING = re.compile(r":[*_]{0,3}$|(?:forwarded|original|earlier|previous) (?:message|memo)", re.IGNORECASE)
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|$)")
+
+
+@dataclass
+class Head:
+    fields: list[tuple[str, str]] = field(default_factory=list)
+    heading: str = ""
+
+
+def read_head(body: str, *, addressed: bool, titled: bool) -> Head:
+    """`addressed`, `titled`: the frontmatter has a To or From, a subject, so the search can end sooner."""
+    head = Head()
+    lines = _visible(body)
+    _find_block(lines, head, addressed)
+    if not head.heading and not titled and not any(key in SUBJECT_KEYS and value for key, value in head.fields):
+        head.heading = next((match[1] for line in lines if (match := _HEADING.match(line.strip()))), "")
+    return head
+
+
+def _find_block(lines: Iterator[str], head: Head, addressed: bool) -> None:
+    block, after_prose, previous = _Block(), False, ""
+    for line in lines:
+        if block.take(line):
+            continue
+        text = line.strip()
+        heading, rule = _HEADING.match(text), _RULE.fullmatch(text)
+        if not head.heading:
+            head.heading = heading[1] if heading else previous if rule and text[0] == "=" else ""
+        previous = text
+        if block.counts(after_prose):
+            # A lone Status or Title above the heading belongs with the From and To below it.
+            if not heading or addressed or block.addressed:
+                break
+        elif heading or rule:
+            block = _Block(block.fields if not after_prose else [])
+        elif addressed or _QUOTING.search(text):
+            return  # any headers further down are those of a quoted message
+        else:
+            block, after_prose = _Block(), True
+    if block.counts(after_prose) or not after_prose:
+        head.fields = block.fields
+
+
+@dataclass
+class _Block:
+    fields: list[tuple[str, str]] = field(default_factory=list)
+    keys: set[str] = field(default_factory=set)
+    after_blank: bool = False
+    indent: int = 0
+    columns: list[str] = field(default_factory=list)  # of a table with the keys across its top
+
+    @property
+    def addressed(self) -> bool:
+        return "to" in self.keys or "from" in self.keys
+
+    def counts(self, after_prose: bool) -> bool:
+        return self.addressed if after_prose else not KNOWN.isdisjoint(self.keys)
+
+    def take(self, line: str) -> bool:
+        """Add a line to the block, if it is part of it."""
+        text = line.strip()
+        if not text:
+            self.after_blank = True
+            return True
+        indent = len(line) - len(line.lstrip())
+        found = self.row(text) if text[0] == "|" else _header(text)
+        if self.continued(text, indent, found):
+            return True
+        if found is None or (found and self.after_blank and self.begins_another(*found[0])):
+            return False
+        self.fields += found
+        self.keys.update(key for key, _ in found)
+        self.after_blank, self.indent = False, indent
+        return True
+
+    def begins_another(self, key: str, value: str) -> bool:
+        if key not in KNOWN:
+            return not value  # "Earlier message:"
+        return key in self.keys and key != self.fields[-1][0]
+
+    def continued(self, text: str, indent: int, found: list[tuple[str, str]] | None) -> bool:
+        """A list of recipients under To, or a long value wrapped onto the next line."""
+        if not self.fields or found == [] or (found and found[0][0] not in ("tag", "org")):
+            return False
+        key, value = self.fields[-1]
+        if item := _ITEM.match(text):
+            is_list = key in ("to", "cc") and (key, "") in self.fields and not (self.after_blank and value)
+            if is_list:
+                self.fields.append((key, item[1]))
+                self.after_blank = False
+            return is_list
+        wrapped = indent > self.indent or (key in ("to", "cc") and value.endswith(","))
+        if self.after_blank or not wrapped or text[0] in "-*+#|" or len(value) > 10_000:
+            return False
+        self.fields[-1] = key, f"{value} {text}"
+        return True
+
+    def row(self, text: str) -> list[tuple[str, str]] | None:
+        if not text.strip("|-: \t"):
+            return []
+        cells = [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", text.strip("|"), maxsplit=40)]
+        keys = [cell.strip("*_`: ").lower() for cell in cells]
+        if self.columns:
+            columns, self.columns = self.columns, []
+            return list(zip(columns, cells, strict=False))
+        if len(KNOWN.intersection(keys)) > 1 and keys[1] in KNOWN | {"date"}:
+            self.columns = keys
+            return []
+        return list(zip(keys[::2], cells[1::2], strict=False)) or None
+
+
+def _header(text: str) -> list[tuple[str, str]] | None:
+    found: list[tuple[str, str]] = []
+    while len(found) < 20 and (match := _HEADER.match(text)):
+        opened, key, closed, value = match.groups()
+        key, text = key.rstrip("_").lower(), ""
+        if opened and not closed:  # **To:** x, or **To: x**
+            value = value[len(opened) :] if value.startswith(opened) else value.replace(opened, "", 1)
+        # A subject runs to the end of its line, so that no subject can add a header.
+        if key not in SUBJECT_KEYS:
+            if "**" in value and (following := _NEXT_ON_LINE.search(value)):
+                value, text = value[: following.start()].rstrip(" |·•"), value[following.start() :]
+            value = value.rstrip(" \\")
+        found.append((key, value.strip().removesuffix("<br>").removesuffix("<br/>").removesuffix("<br />")))
+    return found or None
+
+
+def _visible(body: str) -> Iterator[str]:
+    """The lines outside comments and code fences. A fence leaves its first line, which ends a block."""
+    closer = ""
+    for match in islice(_LINE.finditer(body), MAX_LINES):
+        line = match[1]
+        if closer == "-->":
+            closer = "" if closer in line else closer
+        elif closer:
+            closer = "" if line.lstrip().startswith(closer) and not line.strip().strip(closer[0]) else closer
+        elif line.lstrip().startswith("<!--"):
+            _, closed, rest = line.partition("-->")
+            closer = "" if closed else "-->"
+            yield rest.lstrip()
+        else:
+            if ("```" in line or "~~~" in line) and (fence := _FENCE.match(line.lstrip()[:200])):
+                closer = fence[0]
+            yield line

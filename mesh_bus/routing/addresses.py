@@ -1,0 +1,160 @@
+"""From what a person wrote after To or From to the nodes that it names."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from mesh_bus.config.registry import Node, Registry
+from mesh_bus.config.schema import closest
+
+MAX_LENGTH = 20_000  # of one header's value; 1,000 names fit
+_MAX_PIECES = 4  # in one name that has commas of its own
+
+_SEPARATOR = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|([,&;]| and )")
+_REMARK = re.compile(r"(?:\([^()]*\)|\[[^\[\]]*\]|<[^<>]*>)$")
+_DECORATION = str.maketrans("", "", '`*"“”\u200b\ufeff')
+_GROUP = re.compile(r"(tag|org) ?: ?(.+)")
+
+
+class Lookup(NamedTuple):
+    """`nodes` are the recipients for "node" and "group", and the candidates for the other kinds."""
+
+    address: str
+    kind: Literal["node", "group", "unknown", "ambiguous", "elsewhere", "conflict"]
+    nodes: tuple[Node, ...] = ()
+
+    @property
+    def found(self) -> bool:
+        return self.kind in ("node", "group")
+
+
+def fold(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
+
+
+class Addresses:
+    def __init__(self, registry: Registry) -> None:
+        self._base = os.path.dirname(registry.file)
+        self._names = {fold(name): node for name, node in registry.nodes.items()}
+        nodes = registry.nodes.values()
+        self._aliases = _index((alias, node) for node in nodes for alias in node.aliases)
+        paths = [(path, node) for node in nodes for path in (str(node.path), node.listed_path) if path]
+        self._paths = _index(paths)
+        self._folders = _index((os.path.basename(path), node) for path, node in paths)
+        self._tags = _index((tag, node) for node in nodes for tag in node.tags)
+        self._organizations = _index((node.organization, node) for node in nodes)
+
+    def resolve(self, value: str, near: Node | None) -> list[Lookup]:
+        """Each address in a header's value. Aliases, folder names and tags are those of `near`'s organization."""
+        if len(value) > MAX_LENGTH:
+            return [Lookup(value, "ambiguous")]
+        whole = self.lookup(value, near)
+        if whole.kind != "unknown":
+            return [whole]
+        return list(self._pieces(value, near)) or [whole]
+
+    def lookup(self, address: str, near: Node | None) -> Lookup:
+        if node := self._names.get(fold(address)):
+            return Lookup(address, "node", (node,))
+        for spelling in _spellings(address):
+            found = self._exactly(spelling, near)
+            if found.kind != "unknown":
+                return found._replace(address=address)
+        return Lookup(address, "unknown")
+
+    def similar(self, address: str, among: Iterable[Node]) -> list[str]:
+        """What an unknown address may have been meant as."""
+        meant: dict[str, str] = {}
+        for node in among:
+            groups = (f"org:{node.organization}", *(f"tag:{tag}" for tag in node.tags)) if ":" in address else ()
+            meant |= {group: group for group in groups}
+            meant |= dict.fromkeys((node.path.name, *node.aliases, node.name), node.name)
+        word = address.partition(" @")[0].strip("`*@ ").rstrip("/").rpartition("/")[2]
+        return list(dict.fromkeys(meant[match] for match in closest(word, meant, 3)))
+
+    def _pieces(self, value: str, near: Node | None) -> Iterator[Lookup]:
+        """Split at commas, but keep the longest run of pieces that is one name."""
+        if value.startswith("[") and value.endswith("]") and value.count("[") == 1:
+            value = value[1:-1]
+        cuts = [match.span() for match in _SEPARATOR.finditer(value) if match[1]]
+        starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), len(value)]
+        first = 0
+        while first < len(starts):
+            for last in reversed(range(first, min(first + _MAX_PIECES, len(starts)))):
+                found = self.lookup(value[starts[first] : ends[last]].strip(), near)
+                if found.kind != "unknown":
+                    break
+            if found.address:
+                yield found
+            first = last + 1
+
+    def _exactly(self, address: str, near: Node | None) -> Lookup:
+        key = fold(address)
+        if node := self._names.get(key):
+            return Lookup(address, "node", (node,))
+        if group := _GROUP.fullmatch(key):
+            if group[1] == "tag":
+                return _within(address, "group", self._tags.get(group[2], ()), near)
+            return _within(address, "group", self._organizations.get(group[2], ()), None)
+        by_alias = _within(address, "node", self._aliases.get(key, ()), near)
+        by_folder = _within(address, "node", self._folders.get(key, ()), near)
+        if by_alias.kind != "unknown" or by_folder.kind != "unknown":
+            # One node's alias and another's folder are two candidates, not a ranking.
+            both = {node.name: node for node in (*by_alias.nodes, *by_folder.nodes)}
+            return _within(address, "node", tuple(both.values()), near)
+        if "/" in address and (found := self._at_path(address, near)).kind != "unknown":
+            return found
+        return self._name_at_path(address, near) if "@" in address else Lookup(address, "unknown")
+
+    def _name_at_path(self, address: str, near: Node | None) -> Lookup:
+        name, _, path = (part.strip() for part in address.partition("@"))
+        if any(match[1] for match in _SEPARATOR.finditer(name)) and fold(name) not in self._aliases:
+            return Lookup(address, "unknown")  # "a, b @ path" is two addresses
+        found = self._at_path(path, near)
+        named = self._names.get(fold(name))
+        if found.found and named and named is not found.nodes[0]:
+            return Lookup(address, "conflict", (named, *found.nodes))
+        return found
+
+    def _at_path(self, path: str, near: Node | None) -> Lookup:
+        # Only ~/ is expanded: ~user would be looked up in the system's files.
+        given = os.path.expanduser("~") + path[1:] if path.startswith("~/") else path
+        bases = (self._base, str(near.path)) if near and given.startswith(".") else (self._base,)
+        nodes: dict[str, Node] = {}
+        for base in bases if path else ():
+            full = os.path.normpath(os.path.join(base, given)).removesuffix("/memos/incoming")
+            alike = self._paths.get(fold(full), ())
+            exact = [node for node in alike if full in (str(node.path), node.listed_path)]
+            nodes |= {node.name: node for node in exact or alike}
+        return _within(path, "node", tuple(nodes.values()), None)
+
+
+def _index(pairs: Iterable[tuple[str, Node]]) -> dict[str, tuple[Node, ...]]:
+    index: dict[str, dict[str, Node]] = {}
+    for key, node in pairs:
+        index.setdefault(fold(key), {})[node.name] = node
+    return {key: tuple(nodes.values()) for key, nodes in index.items()}
+
+
+def _within(address: str, kind: Literal["node", "group"], nodes: tuple[Node, ...], near: Node | None) -> Lookup:
+    if not nodes:
+        return Lookup(address, "unknown")
+    inside = tuple(node for node in nodes if node.organization == near.organization) if near else nodes
+    if not inside:
+        return Lookup(address, "elsewhere", nodes)
+    return Lookup(address, "ambiguous" if kind == "node" and len(inside) > 1 else kind, inside)
+
+
+def _spellings(address: str) -> Iterator[str]:
+    """The address as written, then with more and more of its decoration taken off."""
+    yield address
+    bare = address.translate(_DECORATION).strip(" '‘’").removeprefix("@")
+    if bare != address:
+        yield bare
+    bare = bare.rstrip(".")
+    if (remark := _REMARK.search(bare)) and remark.start():
+        bare = bare[: remark.start()].rstrip()
+    yield bare
+    yield bare.strip("[]<>_/ ") if "/" not in bare.rstrip("/") else bare.strip("[]<> ")

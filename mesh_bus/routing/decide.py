@@ -1,0 +1,283 @@
+"""The decision for one memo: recipients, then rules, then the organization boundary."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from mesh_bus.config.registry import OWN, Node, Registry
+from mesh_bus.config.routes import Routes, Rule
+from mesh_bus.errors import MeshError
+from mesh_bus.memos.memo import Memo, first_word, held_status
+from mesh_bus.routing.addresses import Addresses
+from mesh_bus.routing.envelope import Envelope, Place, Reader, Unaddressed, describe
+from mesh_bus.routing.rules import Matcher, Party
+
+Verdict = Literal["deliver", "hold", "reject"]
+Crossings = Collection[frozenset[str]]  # pairs of nodes already approved in this thread
+
+OPERATOR = "operator"  # what a rule's `from` calls a sender that is no node
+_SUMMARIZED = 4
+
+
+@dataclass(frozen=True)
+class Origin:
+    place: Place
+    node: str | None = None  # None for "inbox", which is the coordinator's
+
+
+@dataclass(frozen=True)
+class Route:
+    node: str
+    action: Verdict
+    cc: bool
+    holds: tuple[str, ...]
+    reason: str
+    rule: str | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    sender: str | None  # None: the operator
+    routes: tuple[Route, ...]  # none, and no holds: a rule rejected a memo that has no recipient
+    holds: tuple[str, ...]  # of the whole memo: if there are any, nothing is delivered
+    reason: str
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.holds or any(route.action == "hold" for route in self.routes):
+            return "hold"
+        return "deliver" if any(route.action == "deliver" for route in self.routes) else "reject"
+
+
+class Router:
+    def __init__(self, registry: Registry, routes: Routes) -> None:
+        self.registry = registry
+        self._addresses = Addresses(registry)
+        self._matchers = [Matcher(rule) for rule in routes.rules]
+        self._openings = [each for each in self._matchers if each.rule.cross_organizations and each.about_parties_only]
+
+    def decide(
+        self, memo: Memo, file_name: str, origin: Origin, lifted: Collection[str] = (), crossings: Crossings = ()
+    ) -> Decision:
+        holder = self.registry.named(origin.node) if origin.node else None
+        status = _status_hold(memo, lifted)
+        sender = origin.node if origin.place in ("outgoing", "session") else None
+        speaker = holder.name if holder and origin.place == "session" else None
+
+        def visible() -> Collection[Node]:
+            return self.reachable(speaker, crossings) if speaker else self.registry.nodes.values()
+
+        reader = Reader(self._addresses, memo, origin.place, holder, visible)
+        try:
+            if origin.place != "inbox" and not holder:
+                raise Unaddressed(f"It was found in {origin.node}, which is not in the registry; add that node again.")
+            envelope = reader.envelope()
+            sender = envelope.sender.name if envelope.sender else None
+            fitting = [each for each in self._matchers if each.fits(memo, file_name)]
+            case = _Case(self, memo, envelope, holder, speaker, fitting, lifted, crossings)
+            if not envelope.to and (rule := case.rejection_of_unaddressed()):
+                return Decision(sender, (), (), f"Rule {rule.name} rejects it.")
+            routes = case.routes(reader)
+        except Unaddressed as trouble:
+            return Decision(sender, (), (*status, "address"), _sentence([*status.values(), str(trouble)]))
+        held = [route.reason for route in routes if route.action == "hold"]
+        reasons = [*status.values(), *held] or [route.reason for route in routes]
+        return Decision(sender, routes, tuple(status), _summary(reasons))
+
+    def recheck(
+        self, memo: Memo, file_name: str, sender: str | None, node: str, lifted: Collection[str] = ()
+    ) -> tuple[tuple[str, ...], str]:
+        """The holds on a delivered memo as it now reads, and their reason. It stays with its node whatever To says."""
+        parties: list[Party] = [self.registry.named(sender) or sender] if sender else [OPERATOR, memo.sender]
+        recipient = self.registry.named(node) or node
+        holds = _status_hold(memo, lifted)
+        for each in self._matchers:
+            key = f"rule:{each.rule.name}"
+            if each.rule.action == "deliver" or key in lifted or not each.fits(memo, file_name):
+                continue
+            if each.is_to(recipient) and any(map(each.is_from, parties)):
+                verb = "holds" if each.rule.action == "hold" else "would reject"
+                holds[key] = f"rule {each.rule.name} {verb} it as it now reads"
+        return tuple(holds), _sentence(list(holds.values())) if holds else ""
+
+    def may_write(self, sender: str, node: str, crossings: Crossings = ()) -> bool:
+        """Whether the boundary lets any memo at all pass from one node to the other."""
+        source, target = self.registry.named(sender), self.registry.named(node)
+        if not source or not target:
+            return False
+        return _inside(source, target, crossings) or any(
+            each.is_from(source) and _opens(each, target) for each in self._openings
+        )
+
+    def reachable(self, sender: str, crossings: Crossings = ()) -> list[Node]:
+        """The other nodes that the sender may write to."""
+        source = self.registry.named(sender)
+        nodes = self.registry.nodes.values()
+        return [node for node in nodes if node is not source and self.may_write(sender, node.name, crossings)]
+
+    def find(self, address: str) -> Node:
+        """The one node that the operator means."""
+        found = self._addresses.lookup(address.strip(), None)
+        if found.found and len(found.nodes) == 1:
+            return found.nodes[0]
+        found = found._replace(kind="ambiguous") if found.found else found
+        cause = describe(self._addresses, found, list(self.registry.nodes.values()))
+        raise MeshError(f"{cause}. The nodes are listed in {self.registry.file}.")
+
+
+@dataclass
+class _Case:
+    """One memo before the rules."""
+
+    router: Router
+    memo: Memo
+    envelope: Envelope
+    holder: Node | None
+    speaker: str | None  # the node whose session will read the reasons
+    matchers: list[Matcher]  # those that fit the memo, whoever it is from or for
+    lifted: Collection[str]
+    crossings: Crossings
+
+    def routes(self, reader: Reader) -> tuple[Route, ...]:
+        routes: dict[str, Route] = {}
+        to: Sequence[Party] = self.envelope.to or [self.written_to]
+        for cc, recipients in ((False, to), (True, self.envelope.cc)):
+            for recipient in recipients:
+                route = self.route(recipient, cc)
+                if route is None:
+                    raise Unaddressed(reader.no_recipient())
+                # To wins over Cc. Between two ways to one node the stricter wins, so a redirect evades no rule.
+                first = routes.setdefault(route.node, route)
+                if first is not route:
+                    routes[route.node] = _merged(first, route)
+        return tuple(routes.values())
+
+    @property
+    def written_to(self) -> str:
+        return ", ".join(self.memo.to)
+
+    def rejection_of_unaddressed(self) -> Rule | None:
+        return next((rule for rule in self.matching(self.written_to) if rule.action == "reject"), None)
+
+    def route(self, addressed: Party, cc: bool) -> Route | None:
+        rules = self.matching(addressed)
+        redirect = None if any(rule.action == "reject" for rule in rules) else self.redirect(rules)
+        node = self.target(redirect) if redirect else addressed
+        if isinstance(node, str):
+            return None
+        if node is not addressed:
+            rules += [rule for rule in self.matching(node) if rule not in rules]
+        name = node.name if not self.speaker or self.may_name(self.speaker, node) else "its recipient"
+        if rejection := next((rule for rule in rules if rule.action == "reject"), None):
+            return Route(node.name, "reject", cc, (), f"Rule {rejection.name} rejects it for {name}.", rejection.name)
+
+        holding = [rule for rule in rules if rule.action == "hold" and f"rule:{rule.name}" not in self.lifted]
+        holds = {f"rule:{rule.name}": f"rule {rule.name} holds it for {name}" for rule in holding}
+        barred, opening = self.boundary(node, redirect)
+        if barred and f"boundary:{node.name}" not in self.lifted:
+            holds[f"boundary:{node.name}"] = _crossing(barred, node, name)
+        clauses = [f"rule {redirect.name} sends it to {name}"] if redirect else []
+        if opening and opening is not redirect:
+            clauses.append(f"rule {opening.name} lets it cross organizations to {name}")
+        clauses += holds.values()
+        deciding = next(iter(holding), redirect or opening)
+        reason = _sentence(clauses) if clauses else f"It is {'copied' if cc else 'addressed'} to {name}."
+        action: Verdict = "hold" if holds else "deliver"
+        return Route(node.name, action, cc, tuple(holds), reason, deciding.name if deciding else None)
+
+    def may_name(self, speaker: str, node: Node) -> bool:
+        return self.router.may_write(speaker, node.name, self.crossings)
+
+    def senders(self, recipient: Party) -> list[Node]:
+        """The nodes that answer for this copy: the one whose folder it leaves, and the one in From."""
+        author, holder = self.envelope.author, self.holder
+        leaves = holder is not recipient or holder is self.envelope.sender
+        nodes = [holder] if holder and leaves else []
+        return [*nodes, author] if author and author not in nodes else nodes
+
+    def matching(self, recipient: Party) -> list[Rule]:
+        if not self.matchers:
+            return []
+        parties: list[Party] = [*self.senders(recipient)]
+        if not self.envelope.sender:
+            parties += OPERATOR, self.memo.sender
+        return [each.rule for each in self.matchers if each.is_to(recipient) and any(map(each.is_from, parties))]
+
+    def redirect(self, rules: list[Rule]) -> Rule | None:
+        sender = self.envelope.sender
+        return next((rule for rule in rules if rule.to and self.target(rule) is not sender), None)
+
+    def target(self, rule: Rule) -> Node:
+        if node := self.router.registry.named(rule.to or ""):
+            return node
+        raise Unaddressed(f"Rule {rule.name} sends it to a node that is not in the registry; fix routes.yaml.")
+
+    def boundary(self, node: Node, redirect: Rule | None) -> tuple[Node | None, Rule | None]:
+        """The sender that may not reach the node, or else the rule that lets it."""
+        opening = None
+        for sender in self.senders(node):
+            if _inside(sender, node, self.crossings):
+                continue
+            # A rule opens the way to the nodes that it names, not to wherever another rule then sends the memo.
+            openings = (
+                each.rule
+                for each in self.matchers
+                if each.rule.cross_organizations
+                and each.is_from(sender)
+                and (each.rule is redirect or _opens(each, node))
+            )
+            if not (opening := next(openings, None)):
+                return sender, None
+        return None, opening
+
+
+def _opens(matcher: Matcher, node: Node) -> bool:
+    """A rule that redirects opens the boundary only toward its own target."""
+    return matcher.is_to(node) and (matcher.rule.to or node.name).casefold() == node.name.casefold()
+
+
+def _inside(sender: Node, node: Node, crossings: Crossings) -> bool:
+    return sender.organization == node.organization or frozenset((sender.name, node.name)) in crossings
+
+
+def _status_hold(memo: Memo, lifted: Collection[str]) -> dict[str, str]:
+    if "status" in lifted or not held_status(memo.status):
+        return {}
+    return {"status": f"its status is {first_word(memo.status)}, so it waits until that header is changed"}
+
+
+def _crossing(sender: Node, node: Node, name: str) -> str:
+    to = _with_organization(node) if name == node.name else "a node outside it"
+    return f"it would cross the organization boundary from {_with_organization(sender)} to {to}"
+
+
+def _with_organization(node: Node) -> str:
+    return f"{node.name} ({'no organization' if node.organization.startswith(OWN) else node.organization})"
+
+
+def _merged(first: Route, second: Route) -> Route:
+    if first.action == "reject" or second.action == "reject":
+        strict = first if first.action == "reject" else second
+        return Route(first.node, "reject", first.cc, (), strict.reason, strict.rule)
+    if set(second.holds) <= set(first.holds):
+        return first
+    holds = tuple(dict.fromkeys(first.holds + second.holds))
+    reason = _sentence([first.reason, second.reason]) if first.holds else second.reason
+    return Route(first.node, "hold", first.cc, holds, reason, first.rule if first.holds else second.rule)
+
+
+def _summary(reasons: list[str]) -> str:
+    reasons = list(dict.fromkeys(reasons))
+    if len(reasons) > _SUMMARIZED:
+        reasons = [*reasons[:_SUMMARIZED], f"there are {len(reasons) - _SUMMARIZED} more recipients"]
+    return _sentence(reasons)
+
+
+def _sentence(clauses: list[str]) -> str:
+    """Clauses, or whole sentences, as one sentence."""
+    parts = [
+        (clause if clause.startswith(("To ", "Cc ", "From ")) else clause[0].lower() + clause[1:]).removesuffix(".")
+        for clause in clauses
+    ]
+    text = ", and ".join(parts)
+    return f"{text[0].upper()}{text[1:]}."

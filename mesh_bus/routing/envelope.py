@@ -1,0 +1,149 @@
+"""Who a memo is from and for, given what it says and where it was found."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from mesh_bus.config.registry import Node
+from mesh_bus.memos.memo import Memo
+from mesh_bus.routing.addresses import Addresses, Lookup
+from mesh_bus.text import one_line
+
+Place = Literal["inbox", "incoming", "outgoing", "session"]
+
+_SHOWN = 6
+_NOBODY = frozenset({"none", "n/a", "-", "–", "—"})  # what people put in a template's Cc line
+
+
+class Unaddressed(Exception):
+    """The memo does not say who it is from or for. The message is the reason for its hold."""
+
+
+class Envelope(NamedTuple):
+    sender: Node | None
+    author: Node | None  # the node in From
+    to: list[Node]  # empty: the coordinator's inbox, where a rule must now decide
+    cc: list[Node]
+
+
+@dataclass
+class Reader:
+    addresses: Addresses
+    memo: Memo
+    place: Place
+    holder: Node | None  # the node in whose folders or session the memo is
+    visible: Callable[[], Iterable[Node]]  # the nodes that a reason may name
+
+    def envelope(self) -> Envelope:
+        author = self.holder if self.place == "session" else self.author()
+        near = self.holder or author
+        to = self.lookups(self.memo.to, near)
+        if self.memo.other_to and _meaning(to) != _meaning(self.lookups(self.memo.other_to, near)):
+            raise Unaddressed(_disagreement("To", ", ".join(self.memo.to), ", ".join(self.memo.other_to)))
+        if all(found.kind == "unknown" for found in to):
+            to = self.implied(author)
+        arrived = self.place == "incoming" and any(self.holder is node for found in to for node in found.nodes)
+        sender = author if arrived else near
+        cc = [
+            found for found in self.lookups(self.memo.cc, near) if found.found or found.address.lower() not in _NOBODY
+        ]
+        recipients = self.nodes("To", to, sender)
+        if to and not recipients:
+            raise Unaddressed(f"To {_quoted(to[0].address)} has no node in it but the sender; fix the To line.")
+        return Envelope(sender, author, recipients, self.nodes("Cc", cc, sender))
+
+    def author(self) -> Node | None:
+        # In an inbox the holder may be the recipient, whose organization says nothing about the sender's.
+        near = self.holder if self.place == "outgoing" or self.is_being_sent() else None
+        first, *others = (self.author_in(value, near) for value in (self.memo.sender, *self.memo.other_senders[:20]))
+        for other, value in zip(others, self.memo.other_senders, strict=False):
+            if other is not first:
+                raise Unaddressed(_disagreement("From", self.memo.sender, value))
+        return first
+
+    def is_being_sent(self) -> bool:
+        if self.place != "incoming":
+            return False
+        named = [node for found in self.lookups(self.memo.to, self.holder) if found.found for node in found.nodes]
+        return bool(named) and not any(node is self.holder for node in named)
+
+    def author_in(self, value: str, near: Node | None) -> Node | None:
+        if not value:
+            return None
+        lookups = self.addresses.resolve(value, near)
+        if "@" in value[1:] and "/" in value and all(found.kind == "unknown" for found in lookups):
+            # A node's name with a stale path is still not the operator, who may write anywhere.
+            lookups = self.addresses.resolve(value.rpartition("@")[0].strip(), near)
+        nodes = {node.name: node for found in lookups for node in found.nodes}
+        if len(nodes) > 1 or (not nodes and lookups[0].kind == "ambiguous"):
+            choice = _either(list(nodes)) or "several nodes"
+            raise Unaddressed(f"From {_quoted(value)} could be {choice}; put one registry name in the From line.")
+        return next(iter(nodes.values()), None)
+
+    def implied(self, author: Node | None) -> list[Lookup]:
+        """The recipient of a memo whose To is missing or names no node."""
+        if self.place == "inbox":
+            return []
+        if self.place == "incoming" and self.holder and author is not self.holder:
+            return [Lookup(self.holder.name, "node", (self.holder,))]
+        raise Unaddressed(self.no_recipient())
+
+    def no_recipient(self) -> str:
+        if self.memo.to:
+            return self.trouble("To", self.addresses.resolve(self.memo.to[0], self.holder)[0])
+        if self.place == "incoming" and self.holder:
+            return f"It is from {self.holder.name}, in that node's own inbox, and has no To; add a To line."
+        return "It has no To and no rule gives it a recipient; add a To line." if not self.holder else _NO_TO
+
+    def lookups(self, values: Sequence[str], near: Node | None) -> list[Lookup]:
+        return [found for value in dict.fromkeys(values) for found in self.addresses.resolve(value, near)]
+
+    def nodes(self, header: str, lookups: list[Lookup], sender: Node | None) -> list[Node]:
+        nodes: dict[str, Node] = {}
+        for found in lookups:
+            if not found.found:
+                raise Unaddressed(self.trouble(header, found))
+            for node in found.nodes:
+                if found.kind == "node" or node is not sender:
+                    nodes[node.name] = node
+        return list(nodes.values())
+
+    def trouble(self, header: str, found: Lookup) -> str:
+        cause = describe(self.addresses, found, list(self.visible()))
+        return f"{header} {cause}; fix the {header} line."
+
+
+_NO_TO = "It has no To; add a To line that names its recipient."
+
+
+def describe(addresses: Addresses, found: Lookup, visible: list[Node]) -> str:
+    """Why an address names no one node, with the candidates among `visible`."""
+    address = _quoted(found.address)
+    allowed = {node.name for node in visible}
+    names = [node.name for node in found.nodes if node.name in allowed]
+    if found.kind == "conflict" and len(names) == 2:
+        return f"{address} has the name of {names[0]} but the path of {names[1]}"
+    if found.kind in ("ambiguous", "conflict"):
+        return f"{address} is ambiguous" + (f": it could be {_either(names)}" if names else "")
+    if found.kind == "elsewhere" and names:
+        return f"{address} names no node in the sender's organization (outside it, write {_either(names)})"
+    similar = addresses.similar(found.address, visible)
+    return f"{address} names no node" + (f" (did you mean {_either(similar)}?)" if similar else "")
+
+
+def _meaning(lookups: list[Lookup]) -> set[str]:
+    return {name for found in lookups for name in [node.name for node in found.nodes] or [found.address.casefold()]}
+
+
+def _disagreement(header: str, first: str, second: str) -> str:
+    return f"{header} is ambiguous: the memo gives both {_quoted(first)} and {_quoted(second)}; keep one of them."
+
+
+def _quoted(address: str) -> str:
+    return f'"{one_line(address, 80)}"'
+
+
+def _either(names: list[str]) -> str:
+    if len(names) > _SHOWN:
+        names = [*names[:_SHOWN], f"{len(names) - _SHOWN} more"]
+    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
