@@ -1,0 +1,505 @@
+"""The built-in agent, through the real worker and real LiteLLM, against the scripted model."""
+
+import json
+import signal
+import socket
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from mesh_bus.adapters import builtin, faults, keys
+from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
+from mesh_bus.adapters.models import Models
+from mesh_bus.config.mesh import Agent, Mesh, Price
+from mesh_bus.demo import wire_anthropic, wire_gemini, wire_openai
+from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call, steps
+from mesh_bus.sandbox import spawn
+
+KEY = "fake-key-0123456789"
+USUAL = "fake-usual-key-9876543210"
+MODELS = {"openai": "openai/smol", "anthropic": "anthropic/claude-sonnet-4-5", "gemini": "gemini/gemini-2.5-pro"}
+WIRES = {"openai": wire_openai, "anthropic": wire_anthropic, "gemini": wire_gemini}
+EXAMPLES = sorted((Path(__file__).parent.parent / "adapters/agents").glob("*.yaml"))
+FINISH = call("finish")
+REFUSED = Usage(0, 0.0)
+every_wire = pytest.mark.parametrize("wire", MODELS)
+
+
+class Session:
+    """A harness that records what its agent does, and insists on one spend for each reservation."""
+
+    instructions = "You work in harbor-web."
+    request = "Please say héllo."
+    tools = (
+        ToolSpec("echo", "Repeat", {"type": "object", "properties": {"text": {"type": "string"}}}),
+        ToolSpec("finish", "End", {"type": "object", "properties": {"notes": {"type": "string"}}}),
+    )
+
+    def __init__(self, allowance=10**6, second_tries=()):
+        self.stop, self.deadline, self.ended = threading.Event(), time.monotonic() + 150, False
+        self.allowance, self.second_tries = allowance, list(second_tries)
+        self.calls, self.reserved, self.spent, self.notes = [], [], [], []
+
+    def check(self):
+        if self.stop.is_set() or time.monotonic() >= self.deadline:
+            raise Cut("cut")
+
+    def call(self, name, arguments):
+        self.calls.append((name, arguments))
+        self.ended = name == "finish"
+        return arguments.get("text", "") * int(arguments.get("times", 1))
+
+    def claim_finished(self):
+        return self.second_tries.pop(0) if self.second_tries else None
+
+    def reserve(self, input_tokens, output_tokens, price):
+        assert len(self.reserved) == len(self.spent)
+        if not self.allowance:
+            raise Cut("over budget")
+        self.reserved.append((input_tokens, output_tokens, price))
+        return min(output_tokens, self.allowance)
+
+    def spend(self, usage):
+        self.spent.append(usage)
+        assert len(self.reserved) == len(self.spent)
+
+    def note(self, kind, **fields):
+        self.notes.append((kind, fields))
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel(steps()) as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def environ(tmp_path_factory, model):
+    return {
+        "HOME": str(tmp_path_factory.mktemp("home")),
+        "MY_KEY": KEY,
+        "OPENAI_API_KEY": USUAL,
+        "OPENAI_API_BASE": model.api_base,  # so that an agent with no api_base stays on loopback too
+        "GEMINI_API_KEY": "",
+        "GEMINI_API_BASE": model.api_base,
+        "ANTHROPIC_AUTH_TOKEN": USUAL,
+    }
+
+
+@pytest.fixture(scope="module")
+def models(environ):
+    models = Models(environ=environ)
+    yield models
+    models.close()
+
+
+@pytest.fixture
+def session():
+    return Session()
+
+
+@pytest.fixture
+def work(model, models, session, monkeypatch):
+    monkeypatch.setattr(faults, "PAUSES", (0, 0, 0))
+    model.requests.clear()
+    model.hung_up.clear()
+
+    def work(script, wire="openai", session=session, name=None, **settings):
+        model.script = script
+        base = model.url if wire == "anthropic" else model.api_base
+        agent = Agent(**{"model": name or MODELS[wire], "api_base": base, "api_key_env": "MY_KEY", **settings})
+        try:
+            builtin.run(agent, session, models)
+        finally:
+            assert len(session.reserved) == len(session.spent)
+        return model.requests
+
+    return work
+
+
+def in_order(*replies):
+    """Answers by request rather than by turn."""
+    left = list(replies)
+    return lambda request: left.pop(0) if left else Reply(calls=[FINISH])
+
+
+def altered(reply, change):
+    """A first reply whose body has been tampered with, and then the end."""
+
+    def script(request):
+        if request.turn:
+            return Reply(calls=[FINISH])
+        body = WIRES[request.wire].answer(request, Reply(reply.text, reply.calls, input_tokens=50, output_tokens=5))
+        change(body)
+        return Reply(raw=body)
+
+    return script
+
+
+@every_wire
+def test_tool_calls_run_in_order_and_none_after_the_session_ends(work, session, wire):
+    script = steps([call("echo", text="a"), call("echo", text="ü")], [FINISH, call("echo", text="late")])
+    first, second = work(script, wire)
+    assert session.calls == [("echo", {"text": "a"}), ("echo", {"text": "ü"}), ("finish", {})]
+    assert (first.wire, first.key, first.tools) == (wire, KEY, ["echo", "finish"])
+    assert (second.system, second.prompt, second.results) == (session.instructions, session.request, ["a", "ü"])
+    assert [kind for kind, _ in session.notes] == ["reply", "reply"]
+
+
+def test_a_model_that_needs_the_responses_api_works_too(work, session):
+    requests = work(steps(call("echo", text="a"), FINISH), name="openai/gpt-5-codex")
+    assert (requests[1].wire, requests[1].results, session.ended) == ("responses", ["a"], True)
+
+
+@every_wire
+def test_silence_is_a_claim_to_have_finished(work, wire):
+    requests = work(steps("", "Done."), wire, Session(second_tries=["Action 1 is open."]))
+    assert len(requests) == 2
+    assert "Action 1 is open." in requests[1].text
+
+
+@every_wire
+def test_the_reservation_covers_the_request_and_then_follows_reported_usage(work, session, wire):
+    first, _ = work(steps(Reply(calls=[call("echo", text="x", times=5000)], input_tokens=70), FINISH), wire)
+    assert session.reserved[0][0] >= len(json.dumps(first.body))
+    assert 5070 < session.reserved[1][0] < 5600
+
+
+def test_the_model_may_write_only_what_was_allowed(work):
+    assert work(steps(FINISH), session=Session(allowance=77))[0].body["max_tokens"] == 77
+
+
+def test_no_more_is_asked_than_the_model_can_write(work):
+    assert work(steps(FINISH), "anthropic", max_tokens=500_000)[0].body["max_tokens"] == 64_000
+
+
+def test_no_reservation_no_call(work, model):
+    with pytest.raises(Cut):
+        work(steps(FINISH), session=Session(allowance=0))
+    assert not model.requests
+
+
+@pytest.mark.parametrize(
+    ("wire", "price", "reserved", "usd"),
+    [
+        ("openai", None, None, None),
+        ("openai", Price(input=0, output=0), Price(input=0, output=0), 0),
+        ("anthropic", Price(input=1, output=2), Price(input=1, output=2), 0.0012),
+        ("anthropic", None, Price(input=3.75, output=15), 0.0045),  # reserved at the rate for writing the cache
+        ("gemini", None, Price(input=1.25, output=10), 0.00225),
+    ],
+)
+def test_the_price_is_the_agents_else_the_maps_else_unknown(work, session, wire, price, reserved, usd):
+    work(steps(Reply(calls=[FINISH], input_tokens=1000, output_tokens=100)), wire, price=price)
+    assert session.reserved[0][2] == reserved
+    assert (session.spent[0].tokens, session.spent[0].usd) == (1100, pytest.approx(usd))
+
+
+def test_a_long_context_is_reserved_at_its_higher_rate(work, session):
+    work(steps(Reply(calls=[call("echo", text="a")], input_tokens=250_000), FINISH), "gemini")
+    assert session.reserved[1][2] == Price(input=2.5, output=15)
+
+
+def test_cached_tokens_count_toward_the_next_reservation(work, session):
+    work(altered(Reply(calls=[call("echo")]), lambda b: b["usage"].update(cache_read_input_tokens=9000)), "anthropic")
+    assert session.spent[0].tokens == 9055 < session.reserved[1][0]
+    assert session.spent[0].usd == pytest.approx((50 * 3 + 9000 * 0.3 + 5 * 15) / 1e6)
+
+
+def test_missing_usage_is_estimated(work, session):
+    work(altered(Reply(calls=[FINISH]), lambda body: body.pop("usage")), price=Price(input=1, output=1))
+    assert session.spent[0].tokens > session.reserved[0][0]
+    assert session.spent[0].usd > 0
+
+
+@every_wire
+def test_only_anthropic_gets_cache_marks(work, wire):
+    last = work(steps(call("echo", text="a"), call("echo", text="b"), FINISH), wire)[-1]
+    assert last.text.count("cache_control") == (2 if wire == "anthropic" else 0)
+
+
+@pytest.mark.parametrize("arguments", ['{"text": "a', "[1]", '"a"', '{"text": NaN}'])
+def test_bad_arguments_are_explained_and_leave_a_valid_history(work, session, arguments):
+    _, second = work(steps(Call("echo", arguments), FINISH))
+    assert session.calls == [("finish", {})]
+    assert "one JSON object" in second.results[0]
+    assert second.body["messages"][2]["tool_calls"][0]["function"]["arguments"] == "{}"
+
+
+def test_half_a_character_does_not_poison_the_history(work, session):
+    assert work(steps(Reply("\ud83d", [call("echo", text="a\ud83d")]), FINISH))[1].results == ["a?"]
+
+
+@pytest.mark.parametrize("given", ["", None, "same"])
+def test_every_call_gets_an_id_of_its_own(work, given):
+    def change(body):
+        for each in body["choices"][0]["message"]["tool_calls"]:
+            each["id"] = given
+
+    _, second = work(altered(Reply(calls=[call("echo", text="a"), call("echo", text="b")]), change))
+    said, *heard = second.body["messages"][2:]
+    ids = [each["id"] for each in said["tool_calls"]]
+    assert ids == [each["tool_call_id"] for each in heard]
+    assert len(set(filter(None, ids))) == 2
+
+
+@pytest.mark.parametrize(("wire", "field"), [("openai", "choices"), ("gemini", "candidates")])
+def test_a_reply_with_no_choices_is_not_the_end(work, session, wire, field):
+    work(altered(Reply("x"), lambda body: body[field].clear()), wire)
+    assert session.ended
+
+
+@pytest.mark.parametrize("wire", ["openai", "anthropic"])
+@pytest.mark.parametrize("calls", [[], [call("echo", text="whole"), call("echo", text="hal")]])
+def test_a_reply_cut_at_its_limit_runs_only_its_whole_calls(work, session, wire, calls):
+    def change(body):
+        body.update(stop_reason="max_tokens") if wire == "anthropic" else body["choices"][0].update(
+            finish_reason="length"
+        )
+
+    _, second = work(altered(Reply("So", calls), change), wire)
+    assert [arguments for _, arguments in session.calls] == [*(each.arguments for each in calls[:1]), {}]
+    assert "length limit" in second.text
+
+
+def test_a_model_that_repeats_itself_is_told_and_then_fails(work, model):
+    with pytest.raises(Failed, match="repeated the same echo call"):
+        work(lambda request: Reply(calls=[call("echo", text="again")]))
+    assert len(model.requests) == builtin.FAIL_AT
+    assert "Do something else" in model.requests[-1].results[-1]
+
+
+def test_anthropics_thinking_goes_back_signed(work):
+    block = {"type": "thinking", "thinking": "Hm.", "signature": "c2lnbmVk"}
+    _, second = work(altered(Reply(calls=[call("echo")]), lambda body: body["content"].insert(0, block)), "anthropic")
+    assert second.body["messages"][1]["content"][0] == block
+
+
+def test_geminis_thought_signature_goes_back(work):
+    def sign(body):
+        body["candidates"][0]["content"]["parts"][0]["thoughtSignature"] = "c2lnbmVk"
+
+    _, second = work(altered(Reply(calls=[call("echo")]), sign), "gemini")
+    assert [part.get("thoughtSignature") for part in second.body["contents"][1]["parts"]] == ["c2lnbmVk"]
+
+
+def test_openrouters_reasoning_goes_back_and_its_own_cost_is_used(work, session):
+    details = [{"type": "reasoning.encrypted", "data": "c2lnbmVk"}]
+
+    def change(body):
+        body["choices"][0]["message"]["reasoning_details"] = details
+        body["usage"]["cost"] = 0.25
+
+    _, second = work(altered(Reply(calls=[call("echo")]), change), name="openrouter/someone/unlisted")
+    assert second.body["messages"][2]["reasoning_details"] == details
+    assert [usage.usd for usage in session.spent] == [0.25, None]
+
+
+def windowed(size, calls):
+    left = [*calls, FINISH]
+
+    def script(request):
+        if len(request.text) > size:
+            return Reply(status=400, error="the request exceeds the available context size, try increasing it")
+        return Reply(calls=[left.pop(0)])
+
+    return script
+
+
+@every_wire
+def test_a_full_context_first_loses_the_bulk_of_old_results(work, session, wire):
+    last = work(windowed(10_000, [call("echo", text=letter, times=3000) for letter in "abcd"]), wire)[-1]
+    assert last.turn == 4
+    assert "cut to fit" in last.results[0]
+    assert last.results[-1] == "d" * 3000
+    assert REFUSED in session.spent
+
+
+def test_one_huge_result_is_cut_and_costs_no_turns(work):
+    last = work(windowed(10_000, [call("echo", text="a"), call("echo", text="b", times=500_000)]))[-1]
+    assert last.results[0] == "a"
+    assert "cut to fit" in last.results[1]
+
+
+def test_dropped_turns_leave_the_request_and_a_list_of_what_was_done(work, session):
+    last = work(windowed(5000, [call("echo", text=f"step {n} " + "x" * 300) for n in range(9)]))[-1]
+    assert session.ended
+    assert last.turn < 9
+    assert last.system == session.instructions
+    assert last.prompt.startswith(session.request)
+    assert "step 0" in last.prompt
+
+
+def test_a_first_request_that_does_not_fit_fails_with_the_remedy(work, session):
+    with pytest.raises(Failed, match="shorten the memo"):
+        work(windowed(10, []))
+    assert session.spent == [REFUSED]
+
+
+@every_wire
+def test_passing_faults_are_retried_and_cost_nothing(work, session, wire):
+    work(in_order(Reply(status=429, headers={"Retry-After": "0"}), Reply(status=500), Reply(status=529)), wire)
+    assert session.ended
+    assert session.spent[:-1] == [REFUSED] * 3
+
+
+@every_wire
+@pytest.mark.parametrize(
+    ("reply", "tries", "rest"),
+    [
+        (Reply(status=503), 4, faults.OUTAGE_REST),
+        (Reply(status=429, headers={"Retry-After": "900"}), 1, 900),
+        (Reply(status=429, error="You exceeded your current quota"), 1, faults.QUOTA_REST),
+        (Reply(status=401), 1, None),
+        (Reply(status=403), 1, None),
+        (Reply(status=404), 1, None),
+    ],
+    ids=["outage", "long wait", "quota", "401", "403", "404"],
+)
+def test_a_provider_that_cannot_serve_makes_the_agent_rest(work, model, session, wire, reply, tries, rest):
+    with pytest.raises(Unavailable) as raised:
+        work(lambda request: reply, wire)
+    assert (raised.value.seconds, len(model.requests), session.spent) == (rest, tries, [REFUSED] * tries)
+
+
+@every_wire
+def test_a_rejected_request_fails_in_the_providers_words_less_the_keys(work, session, wire):
+    with pytest.raises(Failed, match=r"\(HTTP 400: No luck for \[key\] or \[key\]") as raised:
+        work(lambda request: Reply(status=400, error=f"No luck for {KEY} or {USUAL}"), wire)
+    assert "fake-" not in f"{raised.value} {raised.value.__context__!r} {session.notes}"
+
+
+@every_wire
+def test_a_dead_endpoint_rests_and_costs_nothing(work, session, wire):
+    with socket.socket() as unheard, pytest.raises(Unavailable, match="cannot connect") as raised:
+        unheard.bind(("127.0.0.1", 0))
+        work(steps(), wire, api_base=f"http://127.0.0.1:{unheard.getsockname()[1]}")
+    assert (raised.value.seconds, set(session.spent)) == (faults.OUTAGE_REST, {REFUSED})
+
+
+def test_an_unknown_provider_waits_for_the_operator(work, session):
+    with pytest.raises(Unavailable, match="PROVIDER/MODEL") as raised:
+        work(steps(), name="nonsense")
+    assert (raised.value.seconds, session.reserved) == (None, [])
+
+
+@every_wire
+def test_a_custom_endpoint_never_gets_the_providers_usual_key(work, wire):
+    assert work(steps(FINISH), wire, api_key_env=None)[0].key == keys.DUMMY
+
+
+def test_with_no_endpoint_and_no_variable_the_usual_key_is_used(work):
+    assert work(steps(FINISH), api_key_env=None, api_base=None)[0].key == USUAL
+
+
+@pytest.mark.parametrize(("variable", "named"), [("UNSET_KEY", "UNSET_KEY"), (None, "GEMINI_API_KEY")])
+def test_a_missing_key_is_named_before_any_call(work, model, session, variable, named):
+    with pytest.raises(Unavailable, match=named) as raised:
+        work(steps(), "gemini", api_key_env=variable, api_base=None)
+    assert (raised.value.seconds, session.reserved, model.requests) == (None, [], [])
+
+
+@every_wire
+def test_a_stop_hangs_up_on_the_provider_and_counts_the_whole_reservation(work, model, session, wire):
+    with pytest.raises(Cut):
+        work(lambda request: session.stop.set() or Reply(delay=600), wire)
+    assert session.spent == [None]
+    assert model.hung_up.wait(30)
+
+
+def test_a_stop_ends_a_backoff(work, session, monkeypatch):
+    monkeypatch.setattr(faults, "PATIENCE", 10_000)
+    session.deadline += 10_000
+    session.note = lambda kind, **fields: session.stop.set()
+    with pytest.raises(Cut):
+        work(lambda request: Reply(status=429, headers={"Retry-After": "5000"}))
+
+
+def test_a_call_that_outlasts_its_deadline_is_dropped_and_tried_again(work, model, session):
+    work(steps(FINISH), session=Session())  # so that the short deadline meets a warm worker
+    work(in_order(Reply(delay=600)), seconds_per_call=1)
+    assert session.ended
+    assert session.spent[0] is None
+    assert model.hung_up.wait(30)
+
+
+def test_the_sessions_deadline_ends_a_call(work, session):
+    session.deadline = time.monotonic() + 0.3
+    with pytest.raises(Cut):
+        work(lambda request: Reply(delay=600))
+
+
+def test_one_worker_serves_many_calls_at_once(work):
+    together = threading.Barrier(12, timeout=60)
+    sessions = [Session() for _ in range(together.parties)]
+    for number, session in enumerate(sessions):
+        session.request = f"memo {number}"
+
+    def script(request):
+        together.wait()
+        return Reply(calls=[call("finish", notes=request.prompt)])
+
+    with ThreadPoolExecutor(len(sessions)) as pool:
+        list(pool.map(lambda session: work(script, session=session), sessions))
+    assert all(session.calls == [("finish", {"notes": session.request})] for session in sessions)
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_each_example_agent_is_valid_and_priced(path, work, session, model):
+    (agent,) = Mesh.model_validate(yaml.safe_load(path.read_text())).agents.values()
+    work(steps(FINISH), "anthropic" if path.stem == "anthropic" else "openai", name=agent.model, price=agent.price)
+    assert session.ended
+    assert session.spent[0].usd is not None
+
+
+def test_a_worker_killed_in_mid_call_is_replaced(work, models, session):
+    killed = []
+
+    def script(request):
+        if killed:
+            return Reply(calls=[FINISH])
+        killed.append(models.pid)
+        psutil.Process(models.pid).kill()
+        return Reply(delay=600)
+
+    work(script)
+    assert session.ended
+    assert session.spent[0] is None
+    assert models.pid not in (None, *killed)
+
+
+def test_only_an_idle_worker_is_retired(environ, models):
+    models.warm()
+    models.retire_if_idle()
+    assert models.pid
+    brief = Models(idle_seconds=0, environ=environ)
+    assert brief.pid is None
+    brief.warm()
+    worker = psutil.Process(brief.pid)
+    brief.retire_if_idle()
+    assert not worker.is_running()
+
+
+def test_a_frozen_worker_cannot_hold_up_a_stop(work, models, session):
+    work(steps(FINISH), session=Session())
+    session.request = "more than a pipe holds " * 50_000
+    session.reserve = lambda *amounts: session.stop.set() or Session.reserve(session, *amounts)
+    worker = psutil.Process(models.pid)
+    worker.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(Cut):
+            work(steps(FINISH))
+    finally:
+        models.close()
+
+
+def test_the_worker_exits_when_its_stdin_closes(environ):
+    worker = spawn.start([sys.executable, "-P", "-m", "mesh_bus.adapters.worker"], env=environ, stdin=spawn.PIPE)
+    worker.stdin.close()
+    assert worker.wait(60) == 0
