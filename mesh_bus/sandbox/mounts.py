@@ -27,6 +27,7 @@ class Mount(Enum):
     READ_ONLY = auto()
     SCRATCH = auto()  # empty, writable, and gone afterwards
     MASK = auto()  # empty and read-only
+    BLANK = auto()  # a mask for a file
     MEMOS = auto()
     LINK = auto()
 
@@ -94,7 +95,7 @@ def _mask(plan: Plan, view: View) -> None:
         around = plan.get(folder) or _around(plan, folder)
         shown = around in (Mount.WRITABLE, Mount.READ_ONLY) or (around is None and _in_system(folder))
         if shown and _may_be_there(view, folder):
-            plan[folder] = Mount.MASK
+            plan[folder] = Mount.BLANK if os.path.isfile(folder) else Mount.MASK
 
 
 def _fence_scratch(plan: Plan, view: View) -> None:
@@ -149,6 +150,8 @@ def _words(path: Path, mount: Mount, view: View) -> tuple[str, ...]:
             return "--bind", str(path), str(path)
         case Mount.READ_ONLY:
             return "--ro-bind", str(path), str(path)
+        case Mount.BLANK:
+            return "--ro-bind", os.devnull, str(path)
         case Mount.MEMOS:
             return "--bind", str(view.memos), str(path)
         case Mount.LINK:

@@ -66,13 +66,12 @@ def link_target(path: Path) -> str | None:
         return None
 
 
-def unlock(folder: Path, need: int = os.R_OK | os.X_OK) -> None:
+def unlock(folder: Path, need: int = stat.S_IRUSR | stat.S_IXUSR) -> None:
     """Give a folder's owner back the access that a session took away, so that chmod hides nothing."""
-    if not os.access(folder, need):
-        with suppress(OSError):
-            mode = folder.lstat().st_mode
-            if stat.S_ISDIR(mode):
-                folder.chmod(stat.S_IMODE(mode) | need << 6)
+    with suppress(OSError):
+        mode = folder.lstat().st_mode  # not os.access: root passes that, but has no such power in the sandbox
+        if stat.S_ISDIR(mode) and mode & need != need:
+            folder.chmod(stat.S_IMODE(mode) | stat.S_IRWXU)
 
 
 def _require_regular(info: os.stat_result) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -85,7 +86,7 @@ def move_out(view: View, before: Collection[str], into: Path) -> list[str]:
             moved.append(_move(view.root, path, into))
         if target:
             (view.root / relative).parent.mkdir(parents=True, exist_ok=True)
-            unlock((view.root / relative).parent, os.W_OK)
+            unlock((view.root / relative).parent, stat.S_IRWXU)
             (view.root / relative).symlink_to(target)
     created = [path for path in _named(view) if path.relative_to(view.root).as_posix() not in known]
     return sorted(moved + [_move(view.root, path, into) for path in created])
@@ -108,7 +109,7 @@ def _named(view: View) -> Iterator[Path]:
         for entry in _scan(folder):
             name = fold(entry.name)
             if name in ANYWHERE or (folder == top and name in AT_THE_TOP):
-                if not (entry.is_dir(follow_symlinks=False) and not _is_open_folder(view, entry)):
+                if not entry.is_dir(follow_symlinks=False) or _is_open_folder(view, entry):
                     yield Path(entry.path)
             elif _is_open_folder(view, entry):
                 folders.append(entry.path)
@@ -126,7 +127,7 @@ def _scan(folder: str) -> list[os.DirEntry[str]]:
 
 def _is_open_folder(view: View, entry: os.DirEntry[str]) -> bool:
     try:
-        return entry.is_dir(follow_symlinks=False) and not view.hides(entry.stat(follow_symlinks=False))
+        return entry.is_dir(follow_symlinks=False) and not view.hides(Path(entry.path))
     except OSError:
         return False
 
@@ -196,8 +197,8 @@ def _move(root: Path, path: Path, into: Path) -> str:
     places = (into / f"{n}" if n else into for n in count())
     place = next(p for p in places if _first_obstacle(p, relative.as_posix()) is None)
     (place / relative).parent.mkdir(parents=True, exist_ok=True)
-    unlock(path.parent, os.R_OK | os.W_OK | os.X_OK)
-    unlock(path, os.R_OK | os.W_OK | os.X_OK)
+    unlock(path.parent, stat.S_IRWXU)
+    unlock(path, stat.S_IRWXU)
     try:
         shutil.move(path, place / relative)
     except OSError:

@@ -25,7 +25,7 @@ _SEND = "To reach another project, use send_memo."
 class View:
     root: Path  # the node, resolved
     memos: Path  # the session's private folder, which stands in for root/memos
-    hidden: tuple[Path, ...] = ()  # the home and every other node
+    hidden: tuple[Path, ...] = ()  # the home and every other node; a single file works too
     frozen: tuple[str, ...] = ()  # node-relative paths that are read-only, besides the protected names
     before_write: Callable[[str], None] | None = None
     # The first survey is kept, so that removing a protected link does not free its target.
@@ -72,11 +72,17 @@ class View:
     @cached_property
     def masked(self) -> frozenset[Path]:
         """The hidden folders and the operator's HOME, resolved."""
-        folders = (*self.hidden, os.path.expanduser("~"))
+        folders = (*self.hidden, Path(os.path.expanduser("~")))
         return frozenset(Path(os.path.realpath(folder)) for folder in folders) - {self.root}
 
-    def hides(self, info: os.stat_result) -> bool:
-        """Whether a folder in the node is masked or is the real memos/, under whatever spelling it was reached."""
+    def hides(self, real: Path) -> bool:
+        """Whether a path in the node is a masked folder or the real memos/, under whatever spelling."""
+        if real in self.masked or real == self.root / "memos":
+            return True
+        try:
+            info = real.lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return False
         return (info.st_dev, info.st_ino) in self._identities
 
     @cached_property
@@ -87,7 +93,8 @@ class View:
                 protected.unlock_above(self.root, folder)
             with suppress(OSError):
                 info = folder.stat()
-                found.add((info.st_dev, info.st_ino))
+                if stat.S_ISDIR(info.st_mode):  # saving a file frees its inode for something else
+                    found.add((info.st_dev, info.st_ino))
         return frozenset(found)
 
     def _place(self, parts: Parts) -> tuple[Path, Parts]:
@@ -105,17 +112,11 @@ class View:
         real = base.joinpath(*names)
         if protected.fold(parts[-1]) == ".git":
             raise Refused(".git is closed to sessions. Work on the files: the bus commits them when you finish.")
-        if base == self.root and self._is_hidden(real):
+        if base == self.root and self.hides(real):
             raise Refused(f"{one_line('/'.join(parts))} is not part of this project. Leave it alone. {_SEND}")
         return real
 
-    def _is_hidden(self, real: Path) -> bool:
-        try:
-            return real in self.masked or self.hides(real.lstat())
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-
-    def _entries(self, parts: Parts) -> "tuple[tuple[str, int], ...]":
+    def _entries(self, parts: Parts) -> tuple[tuple[str, int], ...]:
         base, names = self._place(parts)
         here = base.joinpath(*names)
         modes = {}
@@ -123,7 +124,7 @@ class View:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     mode = entry.stat(follow_symlinks=False).st_mode
-                    hidden = stat.S_ISDIR(mode) and base == self.root and self._is_hidden(here / entry.name)
+                    hidden = base == self.root and self.hides(here / entry.name)
                     if not hidden and protected.fold(entry.name) != ".git":
                         modes[entry.name] = mode
         if not parts:

@@ -1,0 +1,127 @@
+"""The file tools as a model uses them. Their boundary is tried in test_sandbox.py."""
+
+import os
+import re
+
+import pytest
+
+from mesh_bus.errors import Refused
+from mesh_bus.sandbox.view import View
+from mesh_bus.sessions.file_tools import edit_file, list_files, read_file, search, write_file
+
+
+@pytest.fixture
+def view(tmp_path):
+    (tmp_path / "node").mkdir()
+    (tmp_path / "private/incoming").mkdir(parents=True)
+    return View(tmp_path / "node", tmp_path / "private", ())
+
+
+def test_a_write_is_announced_first_under_its_true_name(view):
+    write_file(view, "src/app.py", "old")
+    (view.root / "link").symlink_to(view.root / "src/app.py")
+    announced = []
+    view.before_write = lambda path: announced.append((path, (view.root / path).read_text()))
+
+    assert "src/app.py" in write_file(view, str(view.root / "link"), "new")
+    write_file(view, "memos/outgoing/hello.md", "hello")
+
+    assert announced == [("src/app.py", "old")]
+    assert (view.root / "link").is_symlink() and read_file(view, "link") == "new"
+    assert (view.memos / "outgoing/hello.md").read_text() == "hello"
+    assert not (view.root / "memos").exists()
+    assert list_files(view) == "link\nmemos/\nsrc/"
+
+
+def test_a_write_keeps_the_mode_and_spares_a_hard_link(view, tmp_path):
+    (tmp_path / "outside").write_text("old")
+    (tmp_path / "outside").chmod(0o750)
+    os.link(tmp_path / "outside", view.root / "script")
+    write_file(view, "script", "new")
+    assert (view.root / "script").stat().st_mode & 0o777 == 0o750
+    assert (tmp_path / "outside").read_text() == "old"
+    assert os.listdir(view.root) == ["script"]
+
+
+@pytest.mark.parametrize("path", ["", ".", "memos", "pipe", "loop", "file/below", "a\0b", "\ud800", "x" * 300, "/"])
+def test_an_unusable_path_is_refused(view, path):
+    os.mkfifo(view.root / "pipe")
+    (view.root / "loop").symlink_to("loop")
+    (view.root / "file").touch()
+    with pytest.raises(Refused):
+        read_file(view, path)
+    with pytest.raises(Refused):
+        write_file(view, path, "text")
+
+
+def test_a_long_file_can_be_read_whole_page_by_page(view):
+    text = "".join(f"line {number}\n" for number in range(20_000))
+    write_file(view, "long.txt", text)
+    read, page = "", read_file(view, "long.txt")
+    while more := re.search(r"\[Lines .* offset=(\d+)\.\]$", page):
+        assert len(page) < 41_000
+        read += page[: more.start()]
+        page = read_file(view, "long.txt", int(more[1]))
+    assert read and read + page == text
+    with pytest.raises(Refused, match="only 20000 lines"):
+        read_file(view, "long.txt", 20_001)
+
+
+def test_one_huge_line_is_cut_and_can_be_searched(view):
+    write_file(view, "bundle.js", "x" * 500_000 + "needle" + "x" * 500_000)
+    assert len(read_file(view, "bundle.js")) < 41_000
+    assert "needle" in search(view, "needle") and len(search(view, "needle")) < 300
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("bom", "encoding"),
+    [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be"), ("", "cp1252")],
+)
+def test_an_edit_keeps_the_encoding_and_the_line_endings(view, bom, encoding, newline):
+    def saved(text):
+        return (bom + text.replace("\n", newline)).encode(encoding)
+
+    (view.root / "menu").write_bytes(saved("The café is open\non Monday\nand Friday\n"))
+    assert read_file(view, "menu") == "The café is open\non Monday\nand Friday\n"
+    edit_file(view, "menu", "open\non Monday", "fermé\non Sunday")
+    edit_file(view, "menu", "Friday", "Friday\nnights")
+    assert (view.root / "menu").read_bytes() == saved("The café is fermé\non Sunday\nand Friday\nnights\n")
+
+
+@pytest.mark.parametrize(
+    ("data", "old", "new", "why"),
+    [
+        (b"aaa", "aa", "b", "more than once"),
+        (b"aaa", "b", "c", "does not occur"),
+        (b"aaa", "", "c", "empty"),
+        (b"a\0\1\2", "a", "b", "not a text file"),
+        (b"The caf\xe9 is open today", "open", "開", "cannot hold"),
+    ],
+)
+def test_an_edit_that_is_unclear_or_lossy_changes_nothing(view, data, old, new, why):
+    (view.root / "file").write_bytes(data)
+    with pytest.raises(Refused, match=why):
+        edit_file(view, "file", old, new)
+    assert (view.root / "file").read_bytes() == data
+
+
+def test_search_finds_names_and_lines_but_not_in_binaries_or_vendored_folders(view):
+    write_file(view, "a.txt", "one\nthe Invoice\nrefund(")
+    write_file(view, "docs/invoices.md", "nothing")
+    write_file(view, "node_modules/x/index.js", "invoice")
+    write_file(view, "image.png", "\0invoice")
+    assert search(view, "INVOICE | refund(") == "a.txt:2: the Invoice\na.txt:3: refund(\ndocs/invoices.md"
+
+
+def test_a_pattern_is_never_a_regular_expression(view):
+    write_file(view, "a.txt", "a" * 10_000 + "!")
+    assert search(view, "(a+)+$").startswith("No matches")
+
+
+def test_long_answers_are_bounded_and_say_so(view):
+    for number in range(600):
+        (view.root / f"{number}.txt").write_text("match\n" * 50)
+    listing, found = list_files(view).splitlines(), search(view, "match").splitlines()
+    assert len(listing) == 501 and "101 more" in listing[-1]
+    assert len(found) == 101 and "more" in found[-1]
