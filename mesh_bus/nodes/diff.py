@@ -38,7 +38,8 @@ def diff(root: Path, paths: Sequence[str], old: Mapping[str, Side]) -> str:
 def saved_side(mirror: Path, fingerprint: str) -> Side:
     if not fingerprint:
         return None
-    return _LINK if fingerprint.startswith("link") else _on_disk(mirror, f"copies/{copy_of(mirror, fingerprint).name}")
+    copy = copy_of(mirror, fingerprint)
+    return _LINK if fingerprint.startswith("link") else _on_disk(copy.parent, copy.name)
 
 
 def committed_sides(root: Path, top: Path, commit: str, paths: Sequence[str]) -> dict[str, Side]:

@@ -80,7 +80,7 @@ def fingerprint(root: Path, path: str) -> str:
     """The kind and a hash of the content, or "" if there is no such file."""
     try:
         with opened(root, path) as (kind, stream):
-            return f"{kind}-{hashlib.file_digest(stream, 'sha256').hexdigest()}"  # type: ignore[arg-type]
+            return f"{kind}-{hashlib.file_digest(stream, 'sha256').hexdigest()}"  # type: ignore[call-overload]
     except OSError:
         return UNREADABLE if look(root, path) else ""
 

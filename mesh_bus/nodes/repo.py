@@ -75,11 +75,13 @@ def obeyed_paths(root: Path) -> tuple[str, ...]:
         return known[1]
     # HEAD, because an include can depend on the branch.
     watched = {file: _stamp(file) for file in (repo.git_dir / "config", repo.git_dir / "HEAD", *_user_configs())}
-    obeyed: set[Path] = set()
+    watched[repo.git_dir / "hooks"] = _stamp(repo.git_dir / "hooks")
+    obeyed = {hook for hook in repo.git_dir.glob("hooks/*") if hook.is_symlink()}
     for file, key, value in _settings(repo):
         watched.setdefault(file, _stamp(file))
         if key == "core.hookspath":
-            obeyed.add(repo.top / os.path.expanduser(value))
+            hooks = repo.top / os.path.expanduser(value)
+            obeyed.add(hooks.parent if hooks.match(".husky/_") else hooks)  # husky's stubs run the scripts above them
         elif _INCLUDE.fullmatch(key):
             included = file.parent / os.path.expanduser(value)
             obeyed.add(included)

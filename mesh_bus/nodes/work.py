@@ -68,7 +68,8 @@ class Work:
         self._root = Path(start.root)
         self._mirror = Path(start.mirror)
         self._top = Path(start.top) if start.top else None
-        self._writes = {write.path: write for write in writes}
+        self._log = list(writes)
+        self._writes = {write.path: write for write in self._log}
         self._left: dict[str, str] = {}
         self._process_ran = False
         self._lock = threading.Lock()
@@ -140,6 +141,7 @@ class Work:
                 log.write(json.dumps(vars(write)) + "\n")
                 log.flush()
                 os.fsync(log.fileno())
+            self._log.append(write)
             self._writes[path] = write
 
     def after_write(self, path: str | Path) -> None:
@@ -246,11 +248,15 @@ class Work:
 
     def _keep(self, mixed: set[str], earlier: Mapping[str, Seen]) -> Path | None:
         kept = self.folder / "kept"
-        for path in mixed:
-            seen = earlier.get(path)
-            if seen and seen.fingerprint and copies.copy_of(self._mirror, seen.fingerprint).exists():
+        versions = {path: earlier[path].fingerprint for path in mixed & earlier.keys()}
+        # The operator and the session may have taken turns at one file.
+        for number, write in enumerate(self._log, 1):
+            if write.operators and write.fingerprint != versions.get(write.path, write.fingerprint):
+                versions[f"{write.path}.~{number}~"] = write.fingerprint
+        for name, fingerprint in versions.items():
+            if fingerprint and copies.copy_of(self._mirror, fingerprint).exists():
                 kept.mkdir(mode=0o700, exist_ok=True)
-                copies.hand_out(self._mirror, seen.fingerprint, kept / path)
+                copies.hand_out(self._mirror, fingerprint, kept / name)
         return kept if kept.exists() else None
 
     def _write_diff(self, changed: list[str], earlier: Mapping[str, Seen]) -> None:
@@ -266,7 +272,7 @@ class Work:
         """Drop the copies that neither this session needs, nor one that was cut off and has not been ended yet."""
         others = [work for name in _unended(self._mirror) - {str(self.folder)} if (work := Work.load(Path(name)))]
         needed = {seen.fingerprint for work in (self, *others) for seen in work._start.saved.values()}
-        needed |= {write.fingerprint for work in (self, *others) for write in work._writes.values()}
+        needed |= {write.fingerprint for work in (self, *others) for write in work._log}
         with suppress(FileNotFoundError):  # the mirror may have been cleared by hand
             _set_unended(self._mirror, {str(work.folder) for work in others})
             copies.prune(self._mirror, needed)

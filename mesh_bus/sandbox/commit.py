@@ -19,6 +19,7 @@ from mesh_bus.sandbox.git import EMAIL, NAME, git, git_on, records, terminated
 
 _STREAMED_FILE_BYTES = 1_000_000
 _STREAMED_BYTES = 64_000_000
+_NAMED_REFRESH = 16  # git matches each name against each entry, so for more it is quicker to refresh them all
 _SCRATCH_REF = b"refs/mesh-bus/unwritten"
 _UNFINISHED = {
     "rebase-merge": "rebase",
@@ -161,9 +162,11 @@ def _sort_out(top: Path, paths: list[str]) -> tuple[list[str], list[str]]:
     absent: list[str] = []
     for path in sorted(set(paths)):
         where = kind(path.rpartition("/")[0])
-        if where != "nested":
-            mode = _mode(f"{top}/{path}") if where == "ours" else 0
-            (present if stat.S_ISREG(mode) or stat.S_ISLNK(mode) else absent).append(path)
+        mode = _mode(f"{top}/{path}") if where == "ours" else 0
+        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            present.append(path)
+        elif kind(path) != "nested":
+            absent.append(path)
     return present, absent
 
 
@@ -233,7 +236,9 @@ def _build(
     script += [b"reset " + _SCRATCH_REF, b"", b"done\n"]  # a ref that is reset to nothing is never written
     # Deltas and compression are left to `git gc`.
     command = ("-c", "pack.compression=1", "fast-import", "--quiet", "--done", "--date-format=now", "--depth=0")
-    root, commit, *blobs = git(top, *command, stdin=b"\n".join(script)).decode().splitlines()
+    # Else glibc gives zlib's buffers back to the kernel after every object, which is half of the time taken.
+    env = {"MALLOC_TRIM_THRESHOLD_": "67108864", "MALLOC_TOP_PAD_": "4194304"}
+    root, commit, *blobs = git(top, *command, stdin=b"\n".join(script), env=env).decode().splitlines()
     entries = {path: Entry(file.mode, blob) for (path, file), blob in zip(plain.items(), blobs, strict=True)}
     return commit, root.split()[2], entries
 
@@ -245,8 +250,12 @@ def _quoted(path: str) -> bytes:
 def _update_index(top: Path, entries: Mapping[str, Entry]) -> None:
     git(top, "update-index", "-z", "--index-info", stdin=_index_info(entries))
     # Until its entry has the file's times, every `git status` reads the whole file.
+    present = [path for path, entry in entries.items() if entry.mode != "0"]
     with suppress(GitError):
-        git(top, "update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
+        if len(present) > _NAMED_REFRESH:
+            git(top, "update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
+        elif present:
+            git(top, "add", "--refresh", "--", *present)
 
 
 def _index_info(entries: Mapping[str, Entry]) -> bytes:

@@ -133,12 +133,13 @@ def _run(command: list[str], stdin: bytes, environment: Mapping[str, str]) -> tu
         source.seek(0)
         try:
             # In its own session git outlives a kill of the daemon's group, and removes its locks.
-            running = Git("/").execute(  # type: ignore[call-overload]
+            running = Git("/").execute(
                 command, istream=source, as_process=True, env=environment, start_new_session=True
             )
         except GitCommandNotFound as error:
             raise GitError("git was not found. Install it and put it on PATH.") from error
-    process: subprocess.Popen[bytes] = running.proc
+    process = running.proc
+    assert process is not None
     try:
         output, errors = process.communicate(timeout=SECONDS)
     except subprocess.TimeoutExpired:
