@@ -13,6 +13,13 @@ Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 MAX_DEPTH = 40
 MAX_REPEATED = 200_000  # values that aliases may add; a policy shared by 1,000 nodes needs a tenth of this
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+_REMEDIES = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "there is a no-break space on or next to this line, so type its spaces again",
+    "```": "remove the Markdown fence around the file",
+    ": *": "a value that starts with * needs quotes",
+}
 _NULL = frozenset({"", "~", "null", "Null", "NULL"})
 
 
@@ -62,7 +69,7 @@ class _Builder:
 
     def value(self, event: Any, place: Place) -> Any:
         if len(place) > MAX_DEPTH:
-            raise Bomb(_line(event), f"it is nested more than {MAX_DEPTH} deep")
+            raise Bomb(_line(event), _TOO_DEEP)
         kind, before = type(event), self.size
         if kind is yaml.AliasEvent:
             return self.alias(event)
@@ -134,12 +141,14 @@ def parse_yaml(text: str) -> Document:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadYaml:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in str(error.problem):  # newer parsers look ahead, and refuse before the builder can
+        return Bomb(line, _TOO_DEEP)
     problem = f"not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line + 1 != line:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    if any("\t" in source for source in text.splitlines()[line - 1 : line]):
-        return BadYaml(line, f"{problem}; indent with spaces, not tabs")
-    return BadYaml(line, f"{problem}; check the indentation, brackets and quotes")
+    nearby = "".join(text.splitlines()[max(line - 2, 0) : line + 1])
+    remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in nearby)
+    return BadYaml(line, f"{problem}; {next(remedies, 'check the indentation, brackets and quotes')}")
 
 
 def read_document(file: Path, data: bytes) -> Document:

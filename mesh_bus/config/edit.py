@@ -115,7 +115,8 @@ def _editing(file: Path) -> Iterator[bytes]:
 
 
 def _rewritten(file: Path, data: bytes, change: Callable[[Any], Any]) -> bytes:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     original = decode(data) or ""
     text = original.replace("\r\n", "\n")

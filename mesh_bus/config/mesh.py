@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -88,9 +89,9 @@ class Organization(Strict):
 class Mesh(Strict):
     registry: Text = "registry.yaml"
     inbox: Text = "memos/incoming"
-    agents: Section[dict[str, Agent]] = {}
-    nodes: Section[dict[str, Policy]] = {}
-    organizations: Section[dict[str, Organization]] = {}
+    agents: Section[dict[str, Agent]] = Field(default_factory=dict)
+    nodes: Section[dict[str, Policy]] = Field(default_factory=dict)
+    organizations: Section[dict[str, Organization]] = Field(default_factory=dict)
     limits: Limits = Limits()
 
     @model_validator(mode="after")

@@ -35,6 +35,13 @@ class Rule(Strict):
             raise ValueError("has nothing under it; write `match: {}` if the rule is for every memo")
         return value
 
+    @field_validator("to", mode="before")
+    @classmethod
+    def _target_is_not_blank(cls, value: object) -> object:
+        if value is None:
+            raise ValueError("has no value; name a node or remove the line")
+        return value
+
 
 class Routes(Strict):
     rules: Annotated[tuple[Rule, ...], BeforeValidator(listed)] = ()

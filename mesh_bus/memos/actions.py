@@ -10,7 +10,8 @@ from mesh_bus.text import one_line, printable
 _TICKS = "xX✅✓✔☑"
 _BULLET = r"(?:[-*+]|\d{1,9}[.)])[^\S\n]+"
 _MARK = rf"[{_TICKS}]\ufe0f?| [{_TICKS}] ?|[{_TICKS}] |[~/-]|[^\S\n]{{0,2}}"
-_BOX = re.compile(rf"^[^\S\n]*(?:{_BULLET}){{1,9}}\[({_MARK})\](?![(\[:])(.*)", re.MULTILINE)
+_COLOUR = r"(?:\x1b\[[\d;]*m)*"  # left by a terminal that the line was captured from
+_BOX = re.compile(rf"^{_COLOUR}[^\S\n]*(?:{_BULLET}){{1,9}}\[({_MARK})\](?![(\[:])(.*)", re.MULTILINE)
 _TITLE = r"completion[^\S\n]notes?\b"
 _NOTES = re.compile(
     rf"^ {{0,3}}(?:(?P<level>#{{1,6}})[^\S\n][^\w\n]{{0,9}}{_TITLE}(?:[*_]{{0,2}}:[*_]{{0,2}}|[^\n\0]*)"

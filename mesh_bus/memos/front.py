@@ -18,6 +18,7 @@ _MARKDOWN = re.compile(r"^(?:\*\*|(?:[-*+]|\d{1,9}[.)]) \[.\] )", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _COMMENT = re.compile(r"(?:^|[ \t])#.*")
 _COMMENT_AFTER_SUBJECT = re.compile(r"  # .*")  # "bill #12" is part of the subject
+_YAML_STARTS = ('"', "'", "[", "{", "|", ">", "!!")
 _WORDS = re.compile(r"\[([\w ,./~-]*)\]")
 
 
@@ -31,7 +32,12 @@ def _handler() -> Any:
 def split(text: str) -> tuple[str, str]:
     """The frontmatter and all that follows it. Prose between two rules is not frontmatter."""
     opening = _OPENING.match(text)
-    if not opening or not _handler().detect(rest := text[opening.end() :]):
+    if not opening:
+        return "", text
+    rest = text[opening.end() :]
+    if "\n" not in rest:
+        rest = rest.replace("\r", "\n")
+    if not _handler().detect(rest):
         return "", text
     try:
         block, body = _handler().split(rest)
@@ -72,7 +78,7 @@ def _entry(key: str, source: str, whole: dict[str, Any]) -> list[str]:
     if words := _WORDS.fullmatch(plain):
         return [word.strip() for word in words[1].split(",")]
     on_next_line = not source.partition("\n")[0].partition("#")[0].strip()
-    if plain and (plain[0] in "\"'[{|>&*!" or on_next_line):
+    if plain and (plain.startswith(_YAML_STARTS) or on_next_line or (plain[0] in "&*" and key in whole)):
         read = whole if key in whole else _mapping(f"{key}: {source}")
         if key in read:
             return _texts(read[key])

@@ -87,7 +87,7 @@ class _Block:
         found = self.row(text) if text[0] == "|" else _header(text)
         if self.continued(text, indent, found):
             return True
-        if found is None or (found and self.after_blank and self.begins_another(*found[0])):
+        if found is None or (found and (self.after_blank or not self.fields) and self.begins_another(*found[0])):
             return False
         self.fields += found
         self.keys.update(key for key, _ in found)

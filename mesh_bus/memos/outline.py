@@ -92,7 +92,8 @@ def _telling(lines: list[str]) -> list[int]:
 
 
 def _hidden(text: str, spans: Iterable[Span]) -> str:
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for begin, end in spans:
         parts += text[position:begin], "\0" * (end - begin)
         position = end

@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 from mesh_bus.config.registry import Node, Registry
 from mesh_bus.config.schema import closest
 
-MAX_LENGTH = 20_000  # of one header's value; 1,000 names fit
 _MAX_PIECES = 4  # in one name that has commas of its own
 
 _SEPARATOR = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|([,&;]| and )")
@@ -48,8 +47,6 @@ class Addresses:
 
     def resolve(self, value: str, near: Node | None) -> list[Lookup]:
         """Each address in a header's value. Aliases, folder names and tags are those of `near`'s organization."""
-        if len(value) > MAX_LENGTH:
-            return [Lookup(value, "ambiguous")]
         whole = self.lookup(value, near)
         if whole.kind != "unknown":
             return [whole]

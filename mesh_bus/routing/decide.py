@@ -80,9 +80,7 @@ class Router:
             routes = case.routes(reader)
         except Unaddressed as trouble:
             return Decision(sender, (), (*status, "address"), _sentence([*status.values(), str(trouble)]))
-        held = [route.reason for route in routes if route.action == "hold"]
-        reasons = [*status.values(), *held] or [route.reason for route in routes]
-        return Decision(sender, routes, tuple(status), _summary(reasons))
+        return Decision(sender, routes, tuple(status), _summary(routes, list(status.values())))
 
     def recheck(
         self, memo: Memo, file_name: str, sender: str | None, node: str, lifted: Collection[str] = ()
@@ -266,10 +264,14 @@ def _merged(first: Route, second: Route) -> Route:
     return Route(first.node, "hold", first.cc, holds, reason, first.rule if first.holds else second.rule)
 
 
-def _summary(reasons: list[str]) -> str:
-    reasons = list(dict.fromkeys(reasons))
+def _summary(routes: Sequence[Route], status: list[str]) -> str:
+    """What holds the memo, if anything does; else what becomes of each copy."""
+    if len(routes) == 1 and not status:
+        return routes[0].reason
+    held = [*status, *(route.reason for route in routes if route.action == "hold")]
+    reasons = list(dict.fromkeys(held or [route.reason for route in routes]))
     if len(reasons) > _SUMMARIZED:
-        reasons = [*reasons[:_SUMMARIZED], f"there are {len(reasons) - _SUMMARIZED} more recipients"]
+        reasons = [*reasons[:_SUMMARIZED], f"so on for {len(reasons) - _SUMMARIZED} more"]
     return _sentence(reasons)
 
 

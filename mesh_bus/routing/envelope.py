@@ -11,6 +11,7 @@ from mesh_bus.text import one_line
 
 Place = Literal["inbox", "incoming", "outgoing", "session"]
 
+MAX_LENGTH = 30_000  # of all the addresses in one memo; 1,000 names fit
 _SHOWN = 6
 _NOBODY = frozenset({"none", "n/a", "-", "–", "—"})  # what people put in a template's Cc line
 
@@ -35,6 +36,9 @@ class Reader:
     visible: Callable[[], Iterable[Node]]  # the nodes that a reason may name
 
     def envelope(self) -> Envelope:
+        memo = self.memo
+        if sum(map(len, (memo.sender, *memo.other_senders, *memo.to, *memo.other_to, *memo.cc))) > MAX_LENGTH:
+            raise Unaddressed("Its From, To and Cc are too long to be addresses; use tag: or org: for many recipients.")
         author = self.holder if self.place == "session" else self.author()
         near = self.holder or author
         to = self.lookups(self.memo.to, near)
@@ -55,7 +59,7 @@ class Reader:
     def author(self) -> Node | None:
         # In an inbox the holder may be the recipient, whose organization says nothing about the sender's.
         near = self.holder if self.place == "outgoing" or self.is_being_sent() else None
-        first, *others = (self.author_in(value, near) for value in (self.memo.sender, *self.memo.other_senders[:20]))
+        first, *others = (self.author_in(value, near) for value in (self.memo.sender, *self.memo.other_senders))
         for other, value in zip(others, self.memo.other_senders, strict=False):
             if other is not first:
                 raise Unaddressed(_disagreement("From", self.memo.sender, value))
@@ -75,8 +79,8 @@ class Reader:
             # A node's name with a stale path is still not the operator, who may write anywhere.
             lookups = self.addresses.resolve(value.rpartition("@")[0].strip(), near)
         nodes = {node.name: node for found in lookups for node in found.nodes}
-        if len(nodes) > 1 or (not nodes and lookups[0].kind == "ambiguous"):
-            choice = _either(list(nodes)) or "several nodes"
+        if len(nodes) > 1:
+            choice = _either(list(nodes))
             raise Unaddressed(f"From {_quoted(value)} could be {choice}; put one registry name in the From line.")
         return next(iter(nodes.values()), None)
 
@@ -93,7 +97,7 @@ class Reader:
             return self.trouble("To", self.addresses.resolve(self.memo.to[0], self.holder)[0])
         if self.place == "incoming" and self.holder:
             return f"It is from {self.holder.name}, in that node's own inbox, and has no To; add a To line."
-        return "It has no To and no rule gives it a recipient; add a To line." if not self.holder else _NO_TO
+        return "It has no To; add a To line that names its recipient."
 
     def lookups(self, values: Sequence[str], near: Node | None) -> list[Lookup]:
         return [found for value in dict.fromkeys(values) for found in self.addresses.resolve(value, near)]
@@ -111,9 +115,6 @@ class Reader:
     def trouble(self, header: str, found: Lookup) -> str:
         cause = describe(self.addresses, found, list(self.visible()))
         return f"{header} {cause}; fix the {header} line."
-
-
-_NO_TO = "It has no To; add a To line that names its recipient."
 
 
 def describe(addresses: Addresses, found: Lookup, visible: list[Node]) -> str:
