@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mesh_bus import disk
 from mesh_bus.config.document import read_document
 from mesh_bus.config.load import parse_mesh
 from mesh_bus.config.registry import parse_registry
-from mesh_bus.config.save import save
 from mesh_bus.errors import ConfigError, MeshError
 from mesh_bus.text import decode
 
@@ -37,7 +37,7 @@ def add_node(
         if after.nodes.keys() != {*before.nodes, name}:
             cause = after.problems[-1].partition("entry skipped: ")[2] if after.problems else "it would not read back"
             raise MeshError(f"Cannot add {name!r} to {registry_file}: {cause}.")
-        save(registry_file, new)
+        disk.replace(registry_file.resolve(), new, durable=True)
 
 
 def set_policy(mesh_file: Path, node: str, **keys: object) -> None:
@@ -47,7 +47,7 @@ def set_policy(mesh_file: Path, node: str, **keys: object) -> None:
         index = names.index(node.casefold()) if node.casefold() in names else None
         new = _rewritten(mesh_file, old, lambda root: _with_policy(root, node, index, keys))
         parse_mesh(mesh_file, new)
-        save(mesh_file, new)
+        disk.replace(mesh_file.resolve(), new, durable=True)
 
 
 def _with_node(root: Any, name: str, entry: dict[str, Any]) -> Any:

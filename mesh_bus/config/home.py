@@ -45,3 +45,13 @@ class Home:
 
     def session(self, session: str) -> Path:
         return self.run / "sessions" / session
+
+    def make_run(self) -> None:
+        """Make .run/, private and ignored by git whatever the home's own .gitignore says."""
+        if not (ignore := self.run / ".gitignore").exists():
+            self.run.mkdir(mode=0o700, exist_ok=True)
+            ignore.write_text("*\n")
+
+    def marker(self, session: str = "") -> str:
+        """What a session's processes carry in their environment. With no session: how all of this home's start."""
+        return f"{self.root}:{session}"

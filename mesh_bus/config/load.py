@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from mesh_bus import disk
 from mesh_bus.config.document import read_document
 from mesh_bus.config.home import Home
 from mesh_bus.config.mesh import Limits, Mesh, Policy
 from mesh_bus.config.registry import Registry, parse_registry
 from mesh_bus.config.routes import Routes
-from mesh_bus.config.save import save
 from mesh_bus.config.schema import did_you_mean, validate
 from mesh_bus.errors import ConfigError
 
@@ -146,7 +146,9 @@ class _Reading:
         if self.remember and data.strip() and data != good:
             # With a full disk the file itself is still good, and the journal will raise the alarm.
             with suppress(OSError):
-                save(copy, data, mode=0o600)
+                self.home.make_run()
+                copy.parent.mkdir(exist_ok=True)
+                disk.replace(copy, data, durable=True)
         return value
 
     def copy_of(self, file: Path) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from mesh_bus.nodes import disk
+from mesh_bus.nodes import tree
 from mesh_bus.nodes.repo import find_repo
 from mesh_bus.sandbox.commit import attributes, commit_only
 from mesh_bus.sandbox.git import EMAIL, git, git_on, records
@@ -20,7 +20,7 @@ def commit_work(
     if repo is None:
         return None, ()
     top, prefix = repo.top, repo.prefix
-    work = {prefix + path for path, known in files.items() if known == disk.fingerprint(root, path) != disk.UNREADABLE}
+    work = {prefix + path for path, known in files.items() if known == tree.fingerprint(root, path) != tree.UNREADABLE}
     memos = {prefix + path for path in memo_paths}
     ignored = set(git_on(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", paths=work | memos))
     work -= ignored | _staged(top, work, message) | _in_nested_repos(top, work)
@@ -43,9 +43,9 @@ def _staged(top: Path, paths: set[str], message: str) -> set[str]:
 
 
 def _in_nested_repos(top: Path, paths: set[str]) -> set[str]:
-    folders = {folder for path in paths for folder in disk.folders_of(path)}
+    folders = {folder for path in paths for folder in tree.folders_of(path)}
     nested = {folder for folder in folders if (top / folder / ".git").exists()}
-    return {path for path in paths if disk.within(path, nested)}
+    return {path for path in paths if tree.within(path, nested)}
 
 
 def _losing_a_filter(top: Path, paths: set[str]) -> set[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mesh_bus.errors import GitError
-from mesh_bus.nodes import disk
+from mesh_bus.nodes import tree
 from mesh_bus.nodes.mirror import copy_of
 from mesh_bus.nodes.survey import prefix_of
 from mesh_bus.sandbox.commit import attributes
@@ -76,10 +76,10 @@ def _contents(top: Path, blobs: list[str]) -> list[bytes]:
 
 
 def _on_disk(root: Path, path: str) -> Side:
-    with suppress(OSError), disk.opened(root, path) as (kind, stream):
+    with suppress(OSError), tree.opened(root, path) as (kind, stream):
         data = stream.read(FILE_BYTES + 1)
         return _LINK if kind == "link" else _LARGE if len(data) > FILE_BYTES else data
-    return "unreadable" if disk.look(root, path) else None
+    return "unreadable" if tree.look(root, path) else None
 
 
 def _one(path: str, old: Side, new: Side) -> str:

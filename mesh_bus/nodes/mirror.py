@@ -1,6 +1,7 @@
 """Copies of a node's uncommitted files, named by fingerprint, so that each content is copied once."""
 
 import hashlib
+import json
 import os
 import shutil
 import time
@@ -9,9 +10,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import orjson
-
-from mesh_bus.nodes import disk
+from mesh_bus import disk
+from mesh_bus.nodes import tree
 
 FILE_BYTES = 50_000_000
 TOTAL_BYTES = 500_000_000
@@ -29,17 +29,17 @@ class Seen(NamedTuple):
 def save(root: Path, mirror: Path, path: str, *, durable: bool = False) -> str | None:
     """Copy one file. Returns its fingerprint, "" if it is absent, and None if it is unreadable or too large."""
     try:
-        with disk.opened(root, path) as (kind, stream):
+        with tree.opened(root, path) as (kind, stream):
             if stream.seek(0, os.SEEK_END) > FILE_BYTES:
                 return None
             stream.seek(0)
             data = stream.read()
     except OSError:
-        return None if disk.look(root, path) else ""
+        return None if tree.look(root, path) else ""
     fingerprint = f"{kind}-{hashlib.sha256(data).hexdigest()}"
     copy = copy_of(mirror, fingerprint)
     if durable or not copy.exists():
-        disk.write_whole(copy, data, durable=durable)
+        disk.replace(copy, data, durable=durable)
     return fingerprint
 
 
@@ -51,7 +51,7 @@ def save_all(root: Path, mirror: Path, files: Mapping[str, os.stat_result | None
     known = _known(mirror)
     saved = {}
     for path, status in files.items():
-        stamp = disk.stamp(status) if status else ""
+        stamp = tree.stamp(status) if status else ""
         if status is None:
             saved[path] = Seen("", "")
         elif known.get(stamp) in copies:
@@ -61,7 +61,7 @@ def save_all(root: Path, mirror: Path, files: Mapping[str, os.stat_result | None
             if (fingerprint := save(root, mirror, path)) is not None:
                 saved[path] = Seen(fingerprint, stamp)
     if (now_known := {seen.stamp: seen.fingerprint for seen in saved.values() if seen.stamp}) != known:
-        disk.write_whole(mirror / "stamps.json", orjson.dumps(now_known))
+        disk.replace(mirror / "stamps.json", json.dumps(now_known).encode())
     return saved
 
 
@@ -92,10 +92,10 @@ def too_much(sizes: Mapping[str, int], tracked: Collection[str]) -> set[str]:
     room, slots = TOTAL_BYTES - sum(rest.values()), TOTAL_FILES - len(rest)
     if room >= 0 and slots >= 0:
         return frozen
-    shared = {folder for path in tracked for folder in disk.folders_of(path)}
+    shared = {folder for path in tracked for folder in tree.folders_of(path)}
     piles: defaultdict[str, list[int]] = defaultdict(list)
     for path, size in rest.items():
-        piles[[path, *(folder for folder in disk.folders_of(path) if folder not in shared)][-1]].append(size)
+        piles[[path, *(folder for folder in tree.folders_of(path) if folder not in shared)][-1]].append(size)
     for pile in sorted(piles, key=lambda pile: -sum(piles[pile]) / TOTAL_BYTES - len(piles[pile]) / TOTAL_FILES):
         if room >= 0 and slots >= 0:
             break
@@ -108,10 +108,10 @@ def few(paths: Collection[str]) -> tuple[str, ...]:
     """Cover the paths with few entries, since each becomes a mount. The last resort is ".", the whole node."""
     entries = set(paths)
     while True:
-        entries = {path for path in entries if entries.isdisjoint(disk.folders_of(path))}
+        entries = {path for path in entries if entries.isdisjoint(tree.folders_of(path))}
         if len(entries) <= _FROZEN_ENTRIES:
             return tuple(sorted(entries))
-        counts = Counter(folder for path in entries for folder in disk.folders_of(path))
+        counts = Counter(folder for path in entries for folder in tree.folders_of(path))
         fullest = max(counts, key=lambda folder: (counts[folder], len(folder)), default=".")
         if counts[fullest] < 2:
             return (".",)
@@ -126,6 +126,6 @@ def _settled(status: os.stat_result) -> bool:
 
 def _known(mirror: Path) -> dict[str, str]:
     try:
-        return dict(orjson.loads((mirror / "stamps.json").read_bytes()))
+        return dict(json.loads((mirror / "stamps.json").read_bytes()))
     except (OSError, ValueError):
         return {}

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mesh_bus.nodes import disk
+from mesh_bus.nodes import tree
 from mesh_bus.sandbox.git import git, records
 
 
@@ -24,19 +24,19 @@ class Survey:
 def survey(root: Path, top: Path | None, skipped: Collection[str]) -> Survey:
     """Without a repo every file is dirty. So is every file of a nested repo, where git is never asked."""
     if top is None:
-        return Survey(dirty=dict(disk.walk(root, "", skipped)))
+        return Survey(dirty=dict(tree.walk(root, "", skipped)))
     found = _ask_git(root, top, "", skipped)
     for folder in found.nested_repos:
-        found.dirty.update(disk.walk(root, folder, skipped))
+        found.dirty.update(tree.walk(root, folder, skipped))
     return found
 
 
 def is_committed(root: Path, top: Path | None, path: str) -> bool:
     """Whether HEAD has this file just as it is now, or lacks it as the disk does."""
     if top is None:
-        return disk.look(root, path) is None
+        return tree.look(root, path) is None
     found = _ask_git(root, top, path, ())
-    return path not in found.dirty and (path in found.tracked or disk.look(root, path) is None)
+    return path not in found.dirty and (path in found.tracked or tree.look(root, path) is None)
 
 
 def prefix_of(root: Path, top: Path) -> str:
@@ -53,19 +53,19 @@ def _ask_git(root: Path, top: Path, only: str, skipped: Collection[str]) -> Surv
             found.head = record.split()[2]
         elif record[0] != "#":
             path = record.split(" ", {"1": 8, "u": 10}.get(record[0], 1))[-1][len(prefix) :]
-            if not disk.within(path.rstrip("/"), skipped):
+            if not tree.within(path.rstrip("/"), skipped):
                 _note(found, root, path, ignored=record[0] == "!")
     for record in records(git(top, "ls-files", "-z", "-v", "--stage", *scope)):
         path = record.partition("\t")[2][len(prefix) :]
         found.tracked.add(path)
         if record.startswith("H 1") and record[3] != "6":  # a file or a link, and no flag on it
             continue
-        if disk.within(path, skipped):
+        if tree.within(path, skipped):
             continue
         if record.startswith("160000", 2):
             if os.path.realpath(root / path) == str(root / path):
                 found.nested_repos.add(path)
-        elif status := disk.look(root, path):  # assume-unchanged and skip-worktree hide edits from `git status`
+        elif status := tree.look(root, path):  # assume-unchanged and skip-worktree hide edits from `git status`
             found.dirty[path] = status
     return found
 
@@ -74,4 +74,4 @@ def _note(found: Survey, root: Path, path: str, *, ignored: bool) -> None:
     if path.endswith("/") or not path:
         (found.ignored_folders if ignored else found.nested_repos).add(path.rstrip("/") or ".")
     else:
-        (found.ignored if ignored else found.dirty)[path] = disk.look(root, path)
+        (found.ignored if ignored else found.dirty)[path] = tree.look(root, path)

@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mesh_bus import disk
 from mesh_bus.errors import GitError, MeshError, Refused
-from mesh_bus.nodes import diff, disk
+from mesh_bus.nodes import diff, tree
 from mesh_bus.nodes import mirror as copies
 from mesh_bus.nodes.commit import commit_work
 from mesh_bus.nodes.mirror import Seen
@@ -83,10 +84,10 @@ class Work:
         inside = (other for other in map(os.path.realpath, hidden) if other.startswith(f"{root}/"))
         skipped = {"memos", *(os.path.relpath(other, root) for other in inside)}
         top, found = _first_survey(root, hidden, skipped)
-        own = {path: known for path, known in own.items() if disk.fingerprint(root, path) == known}
+        own = {path: known for path, known in own.items() if tree.fingerprint(root, path) == known}
         try:
             saved, frozen = _save(root, mirror, found, own)
-            unsaved = {path: disk.stamp(now) for path, now in found.ignored.items() if now and path not in saved}
+            unsaved = {path: tree.stamp(now) for path, now in found.ignored.items() if now and path not in saved}
             start = _Start(
                 root=str(root),
                 mirror=str(mirror),
@@ -103,7 +104,7 @@ class Work:
             )
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "writes.jsonl").unlink(missing_ok=True)
-            disk.write_whole(folder / "work.json", json.dumps(vars(start)).encode(), durable=True)
+            disk.replace(folder / "work.json", json.dumps(vars(start)).encode(), durable=True)
             _set_unended(mirror, _unended(mirror) | {str(folder)})
         except OSError as error:
             raise MeshError(f"The uncommitted work in {root} could not be saved: {error}. Check {mirror}.") from error
@@ -127,12 +128,12 @@ class Work:
     def before_write(self, path: str | Path) -> None:
         """Record that a file tool is about to write here, and save what is there. Refuses if that can't be done."""
         path = self._relative(path)
-        if disk.within(path, self._start.skipped):
+        if tree.within(path, self._start.skipped):
             return
         with self._lock:
             if path in self._writes and not self._edited_since_written(path):
                 return
-            frozen = disk.within(path, self.frozen)
+            frozen = tree.within(path, self.frozen)
             fingerprint = None if frozen else copies.save(self._root, self._mirror, path, durable=True)
             if fingerprint is None:
                 raise Refused(f"{path} could not be backed up, so it is read-only. Leave it, and say so in your notes.")
@@ -147,7 +148,7 @@ class Work:
     def after_write(self, path: str | Path) -> None:
         """Note what the tool left, so that an edit on top of it is known to be the operator's."""
         path = self._relative(path)
-        self._left[path] = disk.fingerprint(self._root, path)
+        self._left[path] = tree.fingerprint(self._root, path)
 
     def before_process(self) -> None:
         """A process is about to run in the node. From now on, an edit to a clean file counts as the session's."""
@@ -162,11 +163,11 @@ class Work:
         theirs = {path for path in changed if self._shared(path, only_written)}
         theirs |= self._unprotected(theirs, changed, earlier)
         ignored = {*now.ignored, *now.ignored_folders, *now.nested_repos, *start.nested_repos}
-        ours = {path: disk.fingerprint(self._root, path) for path in changed if path not in theirs}
+        ours = {path: tree.fingerprint(self._root, path) for path in changed if path not in theirs}
         files = {
             path: fingerprint
             for path, fingerprint in (start.own | ours).items()
-            if path not in theirs and not disk.within(path, ignored)
+            if path not in theirs and not tree.within(path, ignored)
         }
         kept = self._keep(theirs, earlier)
         self._write_diff(changed, earlier)
@@ -180,7 +181,7 @@ class Work:
         return relative
 
     def _edited_since_written(self, path: str) -> bool:
-        return not self._process_ran and path in self._left and self._left[path] != disk.fingerprint(self._root, path)
+        return not self._process_ran and path in self._left and self._left[path] != tree.fingerprint(self._root, path)
 
     def _is_operators(self, path: str, fingerprint: str) -> bool:
         """Whether a file that is about to be written for the first time holds something of the operator's."""
@@ -190,7 +191,7 @@ class Work:
         if path in start.saved or path in start.unsaved:
             return True
         if self._process_ran:
-            return bool(fingerprint) and disk.within(path, start.ignored_folders)
+            return bool(fingerprint) and tree.within(path, start.ignored_folders)
         try:
             return not is_committed(self._root, self._top, path)
         except GitError:
@@ -212,18 +213,18 @@ class Work:
         start = self._start
         statuses = now.dirty | now.ignored
         for path in {*earlier, *statuses, *self._writes}:
-            status = statuses.get(path) or disk.look(self._root, path)
-            stamp = disk.stamp(status) if status else ""
+            status = statuses.get(path) or tree.look(self._root, path)
+            stamp = tree.stamp(status) if status else ""
             if seen := earlier.get(path):
-                differs = not (stamp and stamp == seen.stamp) and disk.fingerprint(self._root, path) != seen.fingerprint
+                differs = not (stamp and stamp == seen.stamp) and tree.fingerprint(self._root, path) != seen.fingerprint
             elif path in start.unsaved:
                 differs = stamp != start.unsaved[path]
             elif path in self._writes:
-                differs = path in statuses or disk.fingerprint(self._root, path) != self._writes[path].fingerprint
-            elif disk.within(path, start.ignored_folders):  # brought to light by an edit of .gitignore
+                differs = path in statuses or tree.fingerprint(self._root, path) != self._writes[path].fingerprint
+            elif tree.within(path, start.ignored_folders):  # brought to light by an edit of .gitignore
                 differs = status is not None and status.st_ctime_ns >= start.time_ns
             else:
-                differs = not disk.within(path, self.frozen)
+                differs = not tree.within(path, self.frozen)
             if differs:
                 yield path
 
@@ -234,7 +235,7 @@ class Work:
             return write.operators or (only_written and self._edited_since_written(path))
         if path in start.own:
             return False
-        return path in start.saved or path in start.unsaved or disk.within(path, start.ignored_folders)
+        return path in start.saved or path in start.unsaved or tree.within(path, start.ignored_folders)
 
     def _unprotected(self, theirs: set[str], changed: list[str], earlier: Mapping[str, Seen]) -> set[str]:
         """The changed files below an uncommitted .gitattributes that named a filter. Git can't say what it covered."""
@@ -244,7 +245,7 @@ class Work:
             old = diff.saved_side(self._mirror, earlier[path].fingerprint) if name == ".gitattributes" else None
             if self._top and isinstance(old, bytes) and b"filter=" in old:
                 folders.add(folder or ".")
-        return {path for path in (*changed, *self._start.own) if folders and disk.within(path, folders)}
+        return {path for path in (*changed, *self._start.own) if folders and tree.within(path, folders)}
 
     def _keep(self, mixed: set[str], earlier: Mapping[str, Seen]) -> Path | None:
         kept = self.folder / "kept"
@@ -266,7 +267,7 @@ class Work:
         old |= {path: "ignored by git, and not saved" for path in shown if path in start.unsaved and path not in old}
         if self._top and start.head:
             old |= diff.committed_sides(self._root, self._top, start.head, [path for path in shown if path not in old])
-        disk.write_whole(self.folder / "changes.diff", diff.diff(self._root, changed, old).encode(errors="replace"))
+        disk.replace(self.folder / "changes.diff", diff.diff(self._root, changed, old).encode(errors="replace"))
 
     def _release(self) -> None:
         """Drop the copies that neither this session needs, nor one that was cut off and has not been ended yet."""
@@ -288,10 +289,10 @@ def _first_survey(root: Path, hidden: Collection[Path], skipped: set[str]) -> tu
 
 def _save(root: Path, mirror: Path, found: Survey, own: Collection[str]) -> tuple[dict[str, Seen], tuple[str, ...]]:
     """Save the dirty files and the smallest ignored ones. Returns those, and what must be frozen instead."""
-    dirty = found.dirty | {path: disk.look(root, path) for path in own}
+    dirty = found.dirty | {path: tree.look(root, path) for path in own}
     frozen = copies.few(copies.too_much({path: now.st_size for path, now in dirty.items() if now}, found.tracked))
     if frozen:
-        dirty = {path: status for path, status in dirty.items() if not disk.within(path, frozen)}
+        dirty = {path: status for path, status in dirty.items() if not tree.within(path, frozen)}
     small = sorted((now.st_size, path) for path, now in found.ignored.items() if now)[:IGNORED_FILES]
     ignored = {path: found.ignored[path] for size, path in small if size <= IGNORED_FILE_BYTES}
     saved = copies.save_all(root, mirror, dirty | ignored)
@@ -306,4 +307,4 @@ def _unended(mirror: Path) -> set[str]:
 
 
 def _set_unended(mirror: Path, folders: set[str]) -> None:
-    disk.write_whole(mirror / "unended.json", json.dumps(sorted(folders)).encode())
+    disk.replace(mirror / "unended.json", json.dumps(sorted(folders)).encode())

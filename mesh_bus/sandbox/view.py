@@ -28,6 +28,7 @@ class View:
     hidden: tuple[Path, ...] = ()  # the home and every other node; a single file works too
     frozen: tuple[str, ...] = ()  # node-relative paths that are read-only, besides the protected names
     before_write: Callable[[str], None] | None = None
+    after_write: Callable[[str], None] | None = None
     # The first survey is kept, so that removing a protected link does not free its target.
     surveyed: frozenset[str] | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -50,6 +51,8 @@ class View:
                 self.before_write(relative)
             with open_folder(base, names[:-1], create=True) as folder:
                 replace_regular(folder, names[-1], data)
+            if self.after_write and parts[0] != "memos":
+                self.after_write(relative)
             return relative
 
     def list(self, path: str = ".") -> Names:

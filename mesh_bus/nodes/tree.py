@@ -85,17 +85,6 @@ def fingerprint(root: Path, path: str) -> str:
         return UNREADABLE if look(root, path) else ""
 
 
-def write_whole(file: Path, data: bytes, *, durable: bool = False) -> None:
-    """Write one of the bus's own files, so that a reader finds all of it or the one before."""
-    partial = f"{file}.partial"
-    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
-        stream.write(data)
-        if durable:
-            stream.flush()
-            os.fsync(stream.fileno())
-    os.replace(partial, file)
-
-
 def _is_file(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
 

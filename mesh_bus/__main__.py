@@ -1,0 +1,3 @@
+from mesh_bus.cli.main import main
+
+main()

@@ -1,0 +1,73 @@
+"""What the journal knows of one copy of a memo."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+State = Literal["waiting", "running", "held", "awaiting_answer", "done", "rejected"]
+OPEN: tuple[State, ...] = ("waiting", "running", "held", "awaiting_answer")
+CLOSED: tuple[State, ...] = ("done", "rejected")
+
+
+class Approval(TypedDict):
+    by: str
+    time: str
+    overrides: bool  # given while a person's own CLI was at work in the node
+
+
+class Unsent(TypedDict):
+    """A memo that a session wrote and that has not left yet. Its bytes are in the audit."""
+
+    name: str
+    sha: str
+
+
+@dataclass
+class Record:
+    """A journal line that names a memo sets those of these fields that it carries."""
+
+    id: str
+    first: int  # the line that first named it: the order of arrival
+    since: str
+    state: State = "waiting"
+    reason: str = ""
+    holds: dict[str, str] = field(default_factory=dict)  # why it is held, by kind
+    asked: int = 0  # the line that last changed what is asked of the operator
+    unclear: str = ""  # an answer to that which was neither yes nor no
+
+    # The file.
+    path: str = ""
+    stamp: str = ""
+    sha: str = ""  # of its bytes, which are in the audit; empty while it cannot be read
+    original: str = ""  # the same, before any session wrote to it
+    author: str = ""  # its From, as written
+    address: str = ""  # its To, as written
+    subject: str = ""
+    priority: str = ""
+
+    # Its route.
+    place: Literal["inbox", "incoming", "outgoing", "session"] = "inbox"
+    origin: str | None = None  # the node it was dropped in or written by
+    sender: str | None = None  # None: the operator
+    node: str | None = None
+    delivered: bool = False
+    served: list[str] = field(default_factory=list)  # recipients that already have their own copy
+    crossed: bool = False  # the operator let it cross between organizations
+
+    # Its thread.
+    thread: str = ""
+    waiter: str = ""  # the memo whose work waits for this one
+    awaits: list[str] = field(default_factory=list)
+
+    # The leash.
+    unasked: str = ""  # why it never runs without an approval
+    approval: Approval | None = None
+    lifted: list[str] = field(default_factory=list)
+    extra_sessions: int = 0  # how many it may reach although its thread is at its cap
+
+    # Its sessions.
+    sessions: list[str] = field(default_factory=list)
+    question: str = ""
+    handover: list[str] = field(default_factory=list)  # answers and setbacks that the next session is told
+    unsent: list[Unsent] = field(default_factory=list)
+    work: dict[str, str] = field(default_factory=dict)  # files to commit when it is done, with their fingerprints
+    early: bool = False  # archived by hand with actions still open

@@ -1,0 +1,159 @@
+"""What the journal knows beyond single memos: nodes, pauses, sessions, spend and unfinished business."""
+
+from dataclasses import dataclass, field
+from typing import NotRequired, TypedDict
+
+from mesh_bus.audit.journal import FORMAT, Event
+from mesh_bus.errors import Damaged
+
+EVERY_NODE = "*"
+
+
+class Known(TypedDict):
+    path: str
+    auto: bool
+    backlog: dict[str, bool]  # files that were there before the bus, and that it has not read yet
+
+
+class Running(TypedDict):
+    memo: str
+    node: str
+    agent: str
+    authority: str
+    started: str
+    reserved_usd: float
+    reserved_tokens: int
+    stop: bool
+
+
+class Spend(TypedDict):
+    usd: float
+    tokens: int
+    unpriced_tokens: int
+
+
+class Rest(TypedDict):
+    reason: str
+    until: float | None  # None: until its key or config changes, or the operator resumes it
+    setup: str  # a fingerprint of the key and config that failed
+
+
+class Move(TypedDict):
+    """File work that the journal has promised. It can be repeated until the journal says that it is done."""
+
+    memo: str
+    remove: NotRequired[str]  # a file to take away, if it still has this `stamp`
+    stamp: NotRequired[str]
+    part: NotRequired[str]  # a staged file to give the name `to`; with none, the removed file gets it
+    to: NotRequired[str]
+
+
+class Commit(TypedDict):
+    """A commit that a node is owed."""
+
+    files: dict[str, str]
+    memo_paths: list[str]
+    message: str
+
+
+@dataclass
+class Totals:
+    nodes: dict[str, Known] = field(default_factory=dict)
+    paused: dict[str, str] = field(default_factory=dict)  # a node or EVERY_NODE -> by whom
+    obstacles: dict[str, str] = field(default_factory=dict)  # node -> why its queue stands still
+    running: dict[str, Running] = field(default_factory=dict)
+    resting: dict[str, Rest] = field(default_factory=dict)
+    needs_usd: dict[str, float] = field(default_factory=dict)  # node -> the call that its caps could not pay for
+    spend: dict[str, dict[str, Spend]] = field(default_factory=dict)  # by UTC month, then node
+    day: str = ""
+    sessions_today: dict[str, int] = field(default_factory=dict)
+    moves: list[Move] = field(default_factory=list)
+    stuck: dict[str, str] = field(default_factory=dict)  # memo -> why its move has failed so far
+    commits: dict[str, tuple[str, Commit, str]] = field(default_factory=dict)  # memo -> node, commit, last problem
+    closed: dict[str, int] = field(default_factory=dict)  # by state
+
+    def apply(self, event: Event) -> None:
+        node = event["node"]
+        if "move" in event:
+            self.moves.append(event["move"])
+        if "commit" in event:
+            self.commits[event["memo"]] = (node, event["commit"], "")
+        match event["event"]:
+            case "received":
+                if known := self.nodes.get(event["origin"]):
+                    known["backlog"].pop(event["path"], None)
+            case "moved":
+                self.moves = [self.moves[index] for index in event["left"]]
+                self.stuck = event["stuck"]
+            case "format" if event["version"] > FORMAT:
+                raise Damaged(f"This home has journal format {event['version']}. Upgrade mesh-bus to open it.")
+            case "node_learned" | "autonomy_changed":
+                backlog = dict.fromkeys(event["backlog"], True)
+                self.nodes[node] = Known(path=event["folder"], auto=event["auto"], backlog=backlog)
+            case "node_forgotten":
+                del self.nodes[node]
+            case "paused" | "stopped":
+                self._pause(node, event)
+            case "resumed":
+                self.paused = dict.fromkeys(event["still_paused"], event["by"])
+            case "obstacle":
+                self.obstacles[node] = event["reason"]
+            case "obstacle_gone":
+                del self.obstacles[node]
+            case "agent_resting":
+                self.resting[event["agent"]] = Rest(reason=event["reason"], until=event["until"], setup=event["setup"])
+            case "agent_back":
+                del self.resting[event["agent"]]
+            case "session_started":
+                self._start(node, event)
+            case "reserved":
+                self.running[event["session"]] |= {
+                    "reserved_usd": event["usd"] or 0,
+                    "reserved_tokens": event["tokens"],
+                }
+            case "spent":
+                self._spend(node, event)
+            case "session_ended":
+                self._end(node, event)
+            case "commit_delayed":
+                self.commits[event["memo"]] = (node, self.commits[event["memo"]][1], event["problem"])
+            case "committed":
+                self.commits.pop(event["memo"], None)
+
+    def _pause(self, node: str | None, event: Event) -> None:
+        self.paused[node or EVERY_NODE] = event["by"]
+        for session in self.running.values():
+            session["stop"] |= event["event"] == "stopped" and node in (None, session["node"])
+
+    def _start(self, node: str, event: Event) -> None:
+        if self.day != event["time"][:10]:
+            self.day, self.sessions_today = event["time"][:10], {}
+        self.sessions_today[node] = self.sessions_today.get(node, 0) + 1
+        self.needs_usd.pop(node, None)
+        self.running[event["session"]] = Running(
+            memo=event["memo"],
+            node=node,
+            agent=event["agent"],
+            authority=event["authority"],
+            started=event["time"],
+            reserved_usd=0,
+            reserved_tokens=0,
+            stop=False,
+        )
+
+    def _spend(self, node: str, event: Event) -> None:
+        self.running[event["session"]] |= {"reserved_usd": 0, "reserved_tokens": 0}
+        month = self.spend.setdefault(event["time"][:7], {})
+        spend = month.setdefault(node, Spend(usd=0, tokens=0, unpriced_tokens=0))
+        spend["tokens"] += event["tokens"]
+        if event["usd"] is None:
+            spend["unpriced_tokens"] += event["tokens"]
+        else:
+            spend["usd"] += event["usd"]
+
+    def _end(self, node: str, event: Event) -> None:
+        session = self.running.pop(event["session"])
+        if event.get("void") and session["started"].startswith(self.day):
+            self.sessions_today[node] -= 1
+        if "needs_usd" in event:
+            self.needs_usd[node] = event["needs_usd"]

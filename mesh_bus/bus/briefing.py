@@ -1,0 +1,66 @@
+"""Putting together what a session is given."""
+
+from functools import partial
+
+from mesh_bus.audit.record import Record
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.way import name_of
+from mesh_bus.errors import Refused, Unreadable
+from mesh_bus.memos.memo import parse
+from mesh_bus.routing.decide import Origin, Router
+from mesh_bus.sessions.assignment import Assignment, Earlier
+from mesh_bus.text import decode
+
+_EARLIER_MEMOS = 12
+
+
+def brief(bus: Bus, record: Record, node: str, session: str, agent: str) -> Assignment:
+    crossings = bus.crossings(record)
+    return Assignment(
+        session=session,
+        config=bus.config,
+        node=bus.config.registry.nodes[node],
+        agent=agent,
+        name=name_of(record),
+        text=parse(bus.store.copy(record.sha)).text,
+        original=parse(bus.store.copy(record.original)).text,
+        sender=record.sender,
+        thread=_thread(bus, record, node, crossings),
+        handover=record.handover,
+        unsent={memo["name"]: bus.store.copy(memo["sha"]) for memo in record.unsent},
+        work=record.work,
+        reachable=bus.router.reachable(node, crossings),
+        vet=partial(_vet, bus.router, node, crossings),
+    )
+
+
+def _thread(bus: Bus, record: Record, node: str, crossings: set[frozenset[str]]) -> list[Earlier]:
+    """Only what this node sent or received: the rest of the thread is other nodes' business."""
+    earlier = []
+    for other in bus.ledger.thread(record.thread):
+        if (
+            other.id != record.id
+            and other.delivered
+            and other.node
+            and other.sha
+            and node in (other.node, other.sender)
+        ):
+            if other.node == node and other.state not in ("done", "awaiting_answer"):
+                continue  # not approved, or not its turn yet
+            # The recipient's notes come back only where a reply could.
+            open_to_us = other.node == node or bus.router.may_write(other.node, node, crossings)
+            text = decode(bus.store.copy(other.sha if other.state == "done" and open_to_us else other.original))
+            earlier.append(Earlier(other.sender or "the operator", other.node, text or ""))
+    return earlier[-_EARLIER_MEMOS:]
+
+
+def _vet(router: Router, node: str, crossings: set[frozenset[str]], name: str, data: bytes) -> str:
+    try:
+        decision = router.decide(parse(data), name, Origin("session", node), (), crossings)
+    except Unreadable as error:
+        raise Refused(str(error)) from None
+    if "address" in decision.holds:
+        raise Refused(f"Not sent: {decision.reason} Choose one of the projects that you may write to.")
+    return {"deliver": "", "hold": "It will need the operator's approval.", "reject": "A rule will reject it."}[
+        decision.verdict
+    ]

@@ -1,0 +1,55 @@
+"""The operator's yes, no and answer, whether they come from a command or from a file in questions/."""
+
+from collections.abc import Collection
+
+from mesh_bus.audit.record import CLOSED, Approval, Record
+from mesh_bus.bus import way
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.leash import Leash
+from mesh_bus.bus.scan import Scan
+from mesh_bus.bus.standing import LEASH, NOT_APPROVABLE, SETBACKS, restate
+from mesh_bus.errors import MeshError
+from mesh_bus.memos.files import Incomplete
+from mesh_bus.sessions.secrets import scrub
+
+
+def refresh(bus: Bus, record: Record) -> None:
+    """Read a memo's file anew, and refuse a memo that is past deciding on."""
+    try:
+        if record.state not in CLOSED:
+            Scan(bus).look(record.path, at_once=True, again=True)
+    except Incomplete:
+        raise MeshError(f"{record.path} is being written. Try again once it is saved.") from None
+    if record.state in CLOSED:
+        raise MeshError(f"Memo {record.id} is already {record.state}. `mesh-bus reopen {record.id}` brings it back.")
+    if record.state == "running":
+        raise MeshError(f"Memo {record.id} is running. `mesh-bus stop {record.node}` ends its session.")
+
+
+def approve(bus: Bus, record: Record, shown: Collection[str], by: str, now: Leash | None = None) -> None:
+    """Lift the holds that were shown, and let the memo, as it now reads, run until it is done."""
+    if NOT_APPROVABLE.intersection(record.holds):
+        raise MeshError(f"An approval cannot mend memo {record.id}: {record.reason}")
+    at_work = bool(record.node and (now or Leash(bus)).operator_in(record.node))
+    facts: dict[str, object] = {
+        "approval": Approval(by=by, time=bus.store.now(), overrides=at_work),
+        "lifted": sorted({*record.lifted, *shown} - LEASH - SETBACKS),
+        "holds": {kind: why for kind, why in record.holds.items() if kind not in shown},
+    }
+    if record.node and ("thread" in shown or record.extra_sessions):
+        facts["extra_sessions"] = len(record.sessions) + max(bus.config.limits(record.node).sessions_per_thread, 1)
+    restate(bus, record, "approved", by=by, **facts)
+    way.route_again(bus, record)
+
+
+def reject(bus: Bus, record: Record, by: str, why: str = "") -> None:
+    if (folder := bus.folder_of(record.path)) and folder.origin.node and (trouble := bus.trouble(folder.origin.node)):
+        raise MeshError(f"{trouble}.")
+    way.archive(bus, record, "rejected", f"Rejected by {by}{': ' if why else ''}{why.rstrip('.')}.", by=by)
+
+
+def answer(bus: Bus, record: Record, text: str, by: str) -> None:
+    """Resume work that waits for the operator or, in its place, for another node."""
+    asked = f"You asked the operator:\n{record.question}\n" if record.question else "You waited for a reply.\n"
+    news = scrub(bus.config.mesh, f"{asked}The operator answered:\n{text}")
+    restate(bus, record, "answered", by=by, question="", awaits=[], handover=[*record.handover, news])

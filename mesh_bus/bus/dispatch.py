@@ -1,0 +1,186 @@
+"""Starting sessions, one at a time per node, each on a thread of its own."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from loguru import logger
+
+from mesh_bus.adapters.models import Models
+from mesh_bus.audit.record import Record
+from mesh_bus.audit.totals import EVERY_NODE
+from mesh_bus.bus import leash, settle
+from mesh_bus.bus.briefing import brief
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.leash import Leash
+from mesh_bus.bus.standing import restate
+from mesh_bus.bus.way import name_of, new_id
+from mesh_bus.errors import MeshError
+from mesh_bus.memos import files
+from mesh_bus.memos.memo import rank
+from mesh_bus.sandbox.processes import end_sessions
+from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
+from mesh_bus.sessions.budget import Budget
+from mesh_bus.sessions.session import Session, salvage
+
+_COMMIT_RETRY = 5.0  # seconds
+
+
+@dataclass
+class _Job:
+    """What keeps a node busy: a session with its commit, or a commit that is tried again."""
+
+    session: str | None
+    stop: threading.Event = field(default_factory=threading.Event)
+    done: threading.Event = field(default_factory=threading.Event)
+
+
+class Dispatcher:
+    def __init__(self, bus: Bus, wake: Callable[[], None], *, once: bool) -> None:
+        self.bus, self.wake, self.once = bus, wake, once
+        self.models = Models()
+        self.jobs: dict[str, _Job] = {}
+        self._next_commit: dict[str, float] = {}
+
+    def step(self) -> None:
+        self.jobs = {node: job for node, job in self.jobs.items() if not job.done.is_set()}
+        self._mind_running()
+        starts: list[tuple[str, _Job, Callable[[], None]]] = []
+        with self.bus.transaction():
+            leash.wake_agents(self.bus)
+            self._retry_commits(starts)
+            self._fill(starts)
+        for node, job, work in starts:  # only now, when the journal has them
+            self.jobs[node] = job
+            threading.Thread(target=self._do, args=(job, work), name=f"node {node}", daemon=True).start()
+        if not self.jobs:
+            self.models.retire_if_idle()
+
+    def _mind_running(self) -> None:
+        """End the sessions that the operator stopped, and settle any that a crash left without a thread."""
+        with self.bus.store.lock:
+            running = dict(self.bus.totals.running)
+        for session, facts in running.items():
+            job = self.jobs.get(facts["node"])
+            if job is None:
+                name = name_of(self.bus.ledger.open[facts["memo"]])
+                outcome = self._salvage(
+                    facts["node"], session, name, Ending("interrupted", "A crash cut its session off")
+                )
+                with self.bus.transaction():
+                    settle.settle(self.bus, session, outcome)
+            elif facts["stop"]:
+                job.stop.set()
+
+    def _salvage(self, node: str, session: str, name: str, ending: Ending) -> Outcome:
+        end_sessions(self.bus.home.marker(session))
+        try:
+            return salvage(self.bus.config, node, session, name, ending)
+        except (OSError, MeshError):
+            logger.exception("What session {} left could not be gathered", session)
+            return Outcome(ending, acted=True)
+
+    def _retry_commits(self, starts: list[tuple[str, _Job, Callable[[], None]]]) -> None:
+        owed = {node for node, _, _ in self.bus.totals.commits.values()}
+        for node in owed - self.jobs.keys():
+            if time.monotonic() >= self._next_commit.get(node, 0):
+                starts.append((node, _Job(None), partial(self._commit, node)))
+
+    def _fill(self, starts: list[tuple[str, _Job, Callable[[], None]]]) -> None:
+        bus, now = self.bus, Leash(self.bus)
+        busy = self.jobs.keys() | {node for node, _, _ in starts}
+        paused = bus.totals.paused
+        queued = [node for node, queue in bus.ledger.queues.items() if queue and bus.config.policy(node).agent]
+        for node in bus.totals.obstacles.keys() - queued:
+            self._note_obstacle(node, "")
+        free = [node for node in queued if node not in busy and node not in paused and EVERY_NODE not in paused]
+        heads = [record for node in free if (record := self._next(now, node))]
+        for record in sorted(heads, key=_order):
+            node = record.node or ""
+            if now.has_room(node) and not now.obstacle(node) and (assignment := self._start(now, record, node)):
+                job = _Job(assignment.session)
+                starts.append((node, job, partial(self._work, assignment, job.stop)))
+
+    def _next(self, now: Leash, node: str) -> Record | None:
+        """The memo whose turn it is in a node, if anything may run there."""
+        bus = self.bus
+        if (obstacle := now.obstacle(node)) or not now.has_room(node):
+            self._note_obstacle(node, obstacle)
+            return None
+        queue = sorted(bus.ledger.queues[node].values(), key=_order)
+        if program := now.operator_in(node):
+            obstacle = (
+                f"A person's own {program} is running in {node}: close it, or override with `mesh-bus approve ID`."
+            )
+            queue = [record for record in queue if record.approval and record.approval["overrides"]]
+        self._note_obstacle(node, obstacle)
+        for record in queue:
+            restate(bus, record)  # the last word on whether it may run is the config's as it is now
+            if record.state != "waiting" or record.id in bus.totals.stuck or files.stamp(record.path) != record.stamp:
+                continue
+            if not (full := now.thread_is_full(record, node)):
+                return record
+            restate(bus, record, holds={"thread": full})
+        return None
+
+    def _note_obstacle(self, node: str, reason: str) -> None:
+        if reason != self.bus.totals.obstacles.get(node, ""):
+            self.bus.store.record("obstacle" if reason else "obstacle_gone", None, node, reason=reason)
+
+    def _start(self, now: Leash, record: Record, node: str) -> Assignment | None:
+        bus, session, agent = self.bus, new_id(), now.agent_for(node) or ""
+        if full := now.thread_is_full(record, node):  # another node's session has just taken the last place
+            restate(bus, record, holds={"thread": full})
+            return None
+        try:
+            assignment = brief(bus, record, node, session, agent)
+        except MeshError as error:
+            restate(bus, record, holds={"failed": str(error)})
+            return None
+        approval = record.approval
+        authority = f"approved by {approval['by']} at {approval['time']}" if approval else "autonomy: auto in mesh.yaml"
+        facts = {"state": "running", "reason": f"{agent} is working on it.", "sessions": [*record.sessions, session]}
+        bus.store.record("session_started", record.id, node, session=session, agent=agent, authority=authority, **facts)
+        return assignment
+
+    def _do(self, job: _Job, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception:
+            logger.exception("A session could not be settled, and will be taken for interrupted")
+        finally:
+            job.done.set()
+            self.wake()
+
+    def _work(self, assignment: Assignment, stop: threading.Event) -> None:
+        bus, node, session = self.bus, assignment.node.name, assignment.session
+        try:
+            os.makedirs(assignment.folder)
+            budget = Budget(bus.store, lambda: bus.config, session, node)
+            outcome = Session(assignment, budget, stop).work(self.models)
+        except Exception as error:  # whatever went wrong, the memo must be held and its progress kept
+            logger.exception("Session {} failed", session)
+            outcome = self._salvage(node, session, assignment.name, Ending("failed", f"The session failed: {error}"))
+        with bus.transaction():
+            settle.settle(bus, session, outcome)
+        self.wake()
+        self._commit(node)
+
+    def _commit(self, node: str) -> None:
+        settle.commit(self.bus, node)
+        self._next_commit[node] = float("inf") if self.once else time.monotonic() + _COMMIT_RETRY
+
+    def close(self) -> None:
+        """End every session, and wait until each is settled."""
+        for job in self.jobs.values():
+            job.stop.set()
+        for job in self.jobs.values():
+            job.done.wait(30)
+        self.models.close()
+
+
+def _order(record: Record) -> tuple[int, int]:
+    return rank(record.priority), record.first

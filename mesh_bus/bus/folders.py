@@ -1,0 +1,59 @@
+"""The folders that hold memos, and whether a node's are there to be used."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from mesh_bus.config.load import Config
+from mesh_bus.config.registry import Node
+from mesh_bus.routing.decide import Origin
+
+_PARTS = ("incoming", "outgoing", "archive", "rejected")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: str
+    archive: str
+    origin: Origin
+
+
+def watched(config: Config) -> dict[str, Folder]:
+    inbox = config.inbox
+    archive = (inbox.parent if inbox.name == "incoming" else inbox) / "archive"
+    folders = [Folder(str(inbox), str(archive), Origin("inbox", None))]
+    for node in config.registry.nodes.values():
+        memos = f"{node.path}/memos"
+        folders.append(Folder(f"{memos}/incoming", f"{memos}/archive", Origin("incoming", node.name)))
+        folders.append(Folder(f"{memos}/outgoing", f"{memos}/archive", Origin("outgoing", node.name)))
+    return {folder.path: folder for folder in folders}
+
+
+def trouble(node: Node, *, known: bool) -> str:
+    """Why a node's memo folders cannot be used now, or nothing."""
+    memos = f"{node.path}/memos"
+    if not os.path.lexists(memos):
+        # An unmounted disk often leaves its mount point behind, empty.
+        if not os.path.isdir(node.path) or (known and not names_in(str(node.path))):
+            return f"The folder of {node.name} ({node.path}) is missing or empty: mount it, or mend the registry"
+        return ""
+    for part in ("", "/incoming", "/outgoing", "/archive", "/archive/rejected"):
+        if os.path.islink(memos + part):
+            return f"{memos}{part} is a link, and the bus follows none in a node: make it a real folder"
+    return ""
+
+
+def make(path: str, home: Path | None = None) -> None:
+    """Make a folder for memos. One that is not ours to make, such as a node's own, stays missing."""
+    if not os.path.isdir(path):
+        parent, name = os.path.split(path)
+        if name != "memos" and (name in _PARTS or (home and parent.startswith(f"{home}/"))):
+            make(parent, home)
+        os.mkdir(path)
+
+
+def names_in(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []

@@ -1,0 +1,95 @@
+"""Whether a node may start a session now. What a single memo needs before it may run is in standing.py."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+
+from mesh_bus.adapters.contract import Unavailable
+from mesh_bus.audit.record import Record
+from mesh_bus.bus.bus import Bus
+from mesh_bus.config.mesh import Agent
+from mesh_bus.sandbox.processes import operators_at_work
+from mesh_bus.sessions.budget import month_left, month_reason, within
+
+
+class Leash:
+    """Answers for one moment: make a new one for each transaction."""
+
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+
+    @cached_property
+    def _operators(self) -> dict[Path, str]:
+        return operators_at_work()
+
+    def operator_in(self, node: str) -> str | None:
+        """The vendor CLI that a person has open in a node."""
+        nodes = self.bus.config.registry.nodes
+        for folder, program in self._operators.items():
+            around = [other for other in nodes.values() if folder.is_relative_to(other.path)]
+            if around and max(around, key=lambda other: len(other.path.parts)).name == node:
+                return program
+        return None
+
+    def agent_for(self, node: str) -> str | None:
+        return next((name for name in self.bus.config.policy(node).agent if name not in self.bus.totals.resting), None)
+
+    def obstacle(self, node: str) -> str:
+        """Why none of a node's memos can run, or nothing."""
+        bus, scopes = self.bus, self.bus.config.scopes(node)
+        if trouble := bus.trouble(node):
+            return f"{trouble}."
+        if not self.agent_for(node):
+            return " ".join(bus.totals.resting[name]["reason"] for name in bus.config.policy(node).agent)
+        today = bus.totals.sessions_today if bus.totals.day == bus.store.now()[:10] else {}
+        for scope in scopes:
+            if scope.sessions_per_day is not None and within(scope, today) >= scope.sessions_per_day:
+                limit = f"sessions_per_day ({scope.sessions_per_day}) for {scope.label}"
+                return f"{limit} is reached: wait for midnight UTC, or raise it in mesh.yaml."
+            if scope.concurrent_sessions == 0:
+                return f"concurrent_sessions is 0 for {scope.label}: raise it in mesh.yaml."
+        left, scope = month_left(bus.store, scopes)
+        if node in bus.totals.needs_usd and left < bus.totals.needs_usd[node] and not self._is_free(node):
+            return f"{month_reason(scope)}: wait for next month, or raise it in mesh.yaml."
+        return ""
+
+    def _is_free(self, node: str) -> bool:
+        price = self.bus.config.mesh.agents[self.agent_for(node) or ""].price
+        return price is not None and not (price.input or price.output)
+
+    def has_room(self, node: str) -> bool:
+        running = {session["node"]: 1 for session in self.bus.totals.running.values()}
+        caps = ((scope, scope.concurrent_sessions) for scope in self.bus.config.scopes(node))
+        return all(cap is None or within(scope, running) < cap for scope, cap in caps)
+
+    def thread_is_full(self, record: Record, node: str) -> str:
+        cap = self.bus.config.limits(node).sessions_per_thread
+        used = sum(len(other.sessions) for other in self.bus.ledger.thread(record.thread))
+        if used < cap or len(record.sessions) < record.extra_sessions:
+            return ""
+        return f"Its thread has had {used} sessions, and sessions_per_thread is {cap}"
+
+
+def _setup(agent: Agent) -> str:
+    """Changes when an agent's key or config does, and gives neither away."""
+    names = [agent.api_key_env] if agent.api_key_env else sorted(n for n in os.environ if n.endswith("_API_KEY"))
+    keys = [os.environ.get(name) for name in names]
+    return hashlib.sha256(f"{agent.model_dump_json()} {keys}".encode()).hexdigest()[:6]
+
+
+def rest(bus: Bus, name: str, agent: Agent, fault: Unavailable, problem: str) -> None:
+    """Take an agent out of use, with one alert however many sessions met the same fault."""
+    if name not in bus.totals.resting:
+        until = None if fault.seconds is None else bus.store.clock() + fault.seconds
+        then = "paused until that is mended, or `mesh-bus resume`" if until is None else "resting, and will be retried"
+        reason = f"{problem.rstrip('.')}; agent {name} is {then}."
+        bus.store.record("agent_resting", agent=name, reason=reason, until=until, setup=_setup(agent))
+
+
+def wake_agents(bus: Bus) -> None:
+    for name, resting in list(bus.totals.resting.items()):
+        agent = bus.config.mesh.agents.get(name)
+        rested = resting["until"] is not None and resting["until"] <= bus.store.clock()
+        if rested or agent is None or _setup(agent) != resting["setup"]:
+            bus.store.record("agent_back", agent=name)

@@ -1,0 +1,89 @@
+"""Moving memos exactly once, across crashes and filesystems.
+
+New bytes are staged under a hidden name beside their place. The journal line that carries the `Move` is the
+moment of truth: before it the staged file is litter, and after it the move is repeated until it is complete.
+"""
+
+import os
+from typing import NamedTuple
+
+from mesh_bus import disk
+from mesh_bus.audit.store import Store
+from mesh_bus.audit.totals import Move
+from mesh_bus.bus import folders
+from mesh_bus.memos import files
+from mesh_bus.sandbox import protected
+
+
+class Staged(NamedTuple):
+    part: str
+    stamp: str
+    to: str
+
+    def facts(self, memo: str, replaces: tuple[str, str] | None = None) -> dict[str, object]:
+        """For the journal line that makes this the file of a memo, perhaps in place of a path with a stamp."""
+        move = Move(memo=memo, part=self.part, to=self.to)
+        if replaces:
+            move["remove"], move["stamp"] = replaces
+        return {"path": self.to, "stamp": self.stamp, "move": move}
+
+
+def free_name(store: Store, wanted: str) -> str:
+    """A path that neither a file, an open memo nor a promised move has."""
+    ledger, (folder, name) = store.ledger, os.path.split(wanted)
+    if protected.fold(name) in protected.ANYWHERE:  # a person's own CLI would obey a memo called CLAUDE.md
+        wanted = f"{folder}/MEMO-{name}"
+    archived = "/archive" in wanted and {move.get("to") for move in ledger.totals.moves}
+    return files.free_name(wanted, lambda path: path in ledger.by_path or path in (archived or ()))
+
+
+def stage(store: Store, data: bytes, to: str, beside: str) -> Staged:
+    """Write the bytes for the path `to`. They wait in the watched folder `beside`, where litter is swept up."""
+    for folder in {beside, os.path.dirname(to)}:
+        folders.make(folder)
+    part = f"{beside}/{files.SCRATCH}{os.urandom(6).hex()}.part"
+    disk.write(part, data)
+    store.rely_on(part)
+    return Staged(part, files.stamp(part) or "", to)
+
+
+def finish(store: Store) -> None:
+    """Do the file work that the journal has promised. What cannot be done now stays promised."""
+    moves = list(store.ledger.totals.moves)
+    stuck: dict[str, str] = {}
+    left, changed = [], set()
+    for index, move in enumerate(moves):
+        try:
+            if move["memo"] not in stuck:  # its later moves build on the earlier
+                changed |= _finish(store, move)
+        except OSError as error:
+            stuck[move["memo"]] = str(error)
+        if move["memo"] in stuck:
+            left.append(index)
+    if len(left) < len(moves) or stuck != store.ledger.totals.stuck:
+        disk.sync(filter(os.path.isdir, changed))
+        store.record("moved", left=left, stuck=stuck)
+
+
+def _finish(store: Store, move: Move) -> set[str]:
+    part = move.get("part")
+    if "remove" in move:
+        claimed = f"{os.path.dirname(move['remove'])}/{files.SCRATCH}{move['memo']}.old"
+        if files.claim(move["remove"], move["stamp"], claimed):
+            if part or "to" not in move:
+                os.unlink(claimed)
+            else:
+                part = claimed
+    if part and (got := files.publish(part, move["to"])) != move["to"]:
+        record = store.ledger.get(move["memo"])
+        if record.path == move["to"]:
+            store.record("renamed", record.id, record.node, path=got)
+    return {os.path.dirname(path) for path in (move.get("remove"), move.get("to")) if path}
+
+
+def sweep(store: Store, folder: str, names: list[str]) -> None:
+    """Delete what was staged for a journal line that a crash prevented."""
+    promised = {move.get("part") for move in store.ledger.totals.moves}
+    for name in names:
+        if name.startswith(files.SCRATCH) and name.endswith(".part") and f"{folder}/{name}" not in promised:
+            os.unlink(f"{folder}/{name}")

@@ -1,0 +1,27 @@
+"""The daemon's own log: .run/mesh-bus.log and the terminal. What happened to memos is in the journal."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from loguru import logger
+
+from mesh_bus.config.load import Config
+from mesh_bus.sessions.secrets import scrub
+from mesh_bus.text import printable
+
+if TYPE_CHECKING:
+    from loguru import Record
+
+_FORMAT = "{time:YYYY-MM-DD HH:mm:ss} {level: <7} {message}"
+
+
+def start(config: Config, *, quiet: bool) -> None:
+    def clean(record: "Record") -> None:
+        record["message"] = printable(scrub(config.mesh, record["message"]))
+
+    logger.remove()
+    logger.configure(patcher=clean)
+    # diagnose would print the values of local variables, keys among them.
+    logger.add(sys.stderr, format=_FORMAT, level="WARNING" if quiet else "INFO", diagnose=False, backtrace=False)
+    file = config.home.run / "mesh-bus.log"
+    logger.add(file, format=_FORMAT, level="INFO", rotation="5 MB", retention=5, diagnose=False, backtrace=False)

@@ -1,0 +1,160 @@
+"""What becomes of a memo when its session ends. Every ending, a crash included, comes through `settle`."""
+
+import os
+
+from mesh_bus.audit.record import Record, Unsent
+from mesh_bus.audit.store import sha_of
+from mesh_bus.audit.totals import Commit
+from mesh_bus.bus import leash, moves, way
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.standing import restate
+from mesh_bus.errors import Damaged, GitError, Unreadable
+from mesh_bus.memos import files
+from mesh_bus.memos.memo import parse
+from mesh_bus.nodes.commit import commit_work
+from mesh_bus.routing.decide import Origin
+from mesh_bus.sessions.assignment import Ending, Outcome
+from mesh_bus.sessions.secrets import scrub
+from mesh_bus.sessions.workplace import hidden_from
+from mesh_bus.text import one_line
+
+
+def settle(bus: Bus, session: str, outcome: Outcome) -> None:
+    running = bus.totals.running[session]
+    record, node, agent = bus.ledger.open[running["memo"]], running["node"], running["agent"]
+    if running["reserved_tokens"]:  # a crash in mid-call: the provider may have charged for all of it
+        usd = running["reserved_usd"] or None
+        bus.store.record("spent", record.id, node, session=session, usd=usd, tokens=running["reserved_tokens"])
+    ending, data = outcome.ending, _progress(bus, record, outcome)
+    detail = scrub(bus.config.mesh, ending.detail)
+    bus.store.record("session_ended", record.id, node, session=session, **_facts(bus, record, session, outcome, data))
+    if ending.unavailable and agent in bus.config.mesh.agents:
+        leash.rest(bus, agent, bus.config.mesh.agents[agent], ending.unavailable, detail)
+    if not _unchanged(bus, record):
+        if data or outcome.acted:
+            kept = f"the session's version is in {bus.home.session(session) / 'memos'}"
+            restate(bus, record, holds={"changed": f"The memo was changed or moved during its session; {kept}"})
+        else:
+            restate(bus, record)
+        return
+    try:
+        _go_on(bus, record, node, agent, outcome, detail, data)
+    except OSError as error:
+        restate(bus, record, holds={"failed": f"The session's results could not be filed ({error})"})
+
+
+def _progress(bus: Bus, record: Record, outcome: Outcome) -> bytes | None:
+    """The session's version of the memo, if it wrote to it and it still is one."""
+    try:
+        if outcome.text is None or outcome.text == parse(bus.store.copy(record.sha)).text:
+            return None
+        parse(data := outcome.text.encode())
+    except (Unreadable, Damaged):
+        return None
+    return data
+
+
+def _facts(bus: Bus, record: Record, session: str, outcome: Outcome, data: bytes | None) -> dict[str, object]:
+    facts: dict[str, object] = {"ending": outcome.ending.kind, "state": "waiting"}
+    if data:
+        facts["session_sha"] = bus.store.keep(data)
+    if outcome.outgoing is not None:
+        facts["unsent"] = [Unsent(name=name, sha=bus.store.keep(memo)) for name, memo in outcome.outgoing.items()]
+    if changes := outcome.changes:
+        facts |= {"work": changes.files, "changed": changes.changed, "left_out": changes.mixed}
+        if changes.kept:
+            facts["kept"] = str(changes.kept)
+    if outcome.ending.needs_usd:
+        facts["needs_usd"] = outcome.ending.needs_usd
+    if outcome.ending.kind == "deferred" and not outcome.acted:  # it costs the memo no attempt
+        facts |= {"void": True, "sessions": [other for other in record.sessions if other != session]}
+    return facts
+
+
+def _unchanged(bus: Bus, record: Record) -> bool:
+    try:
+        data, stamp = files.read(record.path, int(record.stamp.split("-")[1]))
+    except (Unreadable, files.Incomplete):
+        return False
+    if stamp != record.stamp and sha_of(data) == record.sha:
+        bus.store.record("found", record.id, record.node, stamp=stamp)
+    return sha_of(data) == record.sha and not bus.trouble(record.node or "")
+
+
+def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, detail: str, data: bytes | None) -> None:
+    ending = outcome.ending
+    if ending.kind == "passed":
+        _send(bus, record, node, ending)
+        _finish(bus, record, node, agent, outcome, data)
+        return
+    if data:
+        staged = moves.stage(bus.store, data, record.path, os.path.dirname(record.path))
+        facts = staged.facts(record.id, (record.path, record.stamp))
+        bus.store.record("progress", record.id, node, sha=bus.store.keep(data), **facts)
+    changed = outcome.changes.changed if outcome.changes else ()
+    listed = ", ".join(changed[:10]) + (f" and {len(changed) - 10} more" if len(changed) > 10 else "")
+    files_note = f"it changed {one_line(listed, 600) or 'no files'}"
+    if ending.kind == "question":
+        restate(bus, record, "asked", question=detail)
+    elif ending.kind == "waiting":
+        _send(bus, record, node, ending)
+        restate(bus, record)
+    else:
+        handover = (
+            [f"An earlier session by {agent} ended. {detail.rstrip('.')}; {files_note}."] if outcome.acted else []
+        )
+        why = one_line(detail, 500).rstrip(".") + (f"; {files_note}" if ending.kind == "interrupted" else "")
+        holds = {} if ending.kind == "deferred" else {ending.kind: why}
+        restate(bus, record, holds=holds, handover=[*record.handover, *handover])
+
+
+def _send(bus: Bus, record: Record, node: str, ending: Ending) -> None:
+    """Let what the session wrote leave, in its thread and under its node's name."""
+    outgoing = f"{bus.config.registry.nodes[node].path}/memos/outgoing"
+    while record.unsent:
+        memo, *rest = record.unsent
+        data = bus.store.copy(memo["sha"])
+        staged = moves.stage(bus.store, data, moves.free_name(bus.store, f"{outgoing}/{memo['name']}"), outgoing)
+        sent = way.new_id()
+        facts = staged.facts(sent) | {"thread": record.thread}
+        awaits = [sent] if memo["name"] == ending.awaited else []
+        bus.store.record("sent", record.id, node, memo_sent=sent, unsent=rest, awaits=[*record.awaits, *awaits])
+        way.receive(bus, sent, Origin("session", node), data, **facts, **({"waiter": record.id} if awaits else {}))
+
+
+def _finish(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, data: bytes | None) -> None:
+    reason = f"Finished by {agent}; the gate passed."
+    if (changes := outcome.changes) and changes.mixed:
+        names = one_line(", ".join(changes.mixed))
+        reason = f"{reason[:-1]}; {names} had your uncommitted work and stays uncommitted (as it was: {changes.kept})."
+    root, inbox_path = bus.config.registry.nodes[node].path, record.path
+    way.archive(bus, record, "done", reason, data, handover=[])
+    title = one_line(record.subject or way.name_of(record), 60)
+    owed = Commit(
+        files=record.work,
+        memo_paths=[os.path.relpath(path, root) for path in (inbox_path, record.path)],
+        message=f"Memo: {title}\n\nMesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n",
+    )
+    bus.store.record("commit_due", record.id, node, commit=owed, work={})
+
+
+def commit(bus: Bus, name: str) -> None:
+    """Make the commits that a node is owed, oldest first. Git runs outside the lock."""
+    config = bus.config
+    with bus.store.lock:
+        owed = [(memo, due, problem) for memo, (node, due, problem) in bus.totals.commits.items() if node == name]
+    for memo, due, last_problem in owed:
+        try:
+            if not (node := config.registry.nodes.get(name)) or not node.path.is_dir() or memo in bus.totals.stuck:
+                raise GitError(f"The folder of {name} cannot be used now.")
+            paths = [path for path in due["memo_paths"] if "/incoming/" not in path or not (node.path / path).exists()]
+            made, left_out = commit_work(
+                node.path, due["files"], paths, due["message"], hidden=hidden_from(config, node)
+            )
+        except GitError as error:
+            if str(error) != last_problem:
+                with bus.transaction():
+                    bus.store.record("commit_delayed", memo, name, problem=str(error))
+            return
+        with bus.transaction():
+            bus.store.record("committed", memo, name, revision=made, left_out=left_out)

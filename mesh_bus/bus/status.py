@@ -1,0 +1,115 @@
+"""`status`: is anything running, on whose word, at what cost, and what needs mending."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from mesh_bus.audit import history, reading
+from mesh_bus.audit.record import CLOSED, OPEN
+from mesh_bus.audit.totals import EVERY_NODE
+from mesh_bus.bus import folders, presence
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.views import row
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
+from mesh_bus.memos.files import is_memo
+from mesh_bus.sandbox.processes import session_processes
+
+
+def status(home: Home) -> dict[str, Any]:
+    # The process table is read between two readings of the journal, so that a session which starts or ends
+    # meanwhile is not taken for a stray.
+    bus, daemon_up = Bus(load(home)), presence.is_running(home)
+    known = set(bus.totals.running)
+    processes = session_processes(home.marker())
+    bus.store.catch_up()
+    totals = bus.totals
+    running = totals.running if daemon_up else {}
+    accounted = set(map(home.marker, known | running.keys())) if daemon_up else set()
+    strays = sorted(pid for pid, marker in processes.items() if marker not in accounted)
+    rows = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.open.values()]
+    counts = Counter(each["state"] for each in rows) + Counter(totals.closed)
+    oldest = min((each for each in rows if each["state"] == "waiting"), key=lambda each: each["since"], default=None)
+    early = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.archived_early()]
+    unread, other = _files(bus)
+    problems = [*_problems(bus), *(f"Memo {each['id']} was archived early: {each['path']}" for each in early)]
+    if strays:
+        problems.append(f"Session processes with no record are alive ({strays}): `mesh-bus stop` ends them.")
+    return {
+        "daemon": "running" if daemon_up else "stopped",
+        "paused": EVERY_NODE in totals.paused,
+        "paused_nodes": sorted(totals.paused.keys() - {EVERY_NODE}),
+        "running": len(running),
+        "unaccounted": len(strays),
+        "sessions": [
+            {"session": session, **{key: dict(facts)[key] for key in ("memo", "node", "agent", "authority", "started")}}
+            for session, facts in running.items()
+        ],
+        "counts": {state: counts[state] for state in OPEN + CLOSED},
+        "spend": _spend(bus),
+        "problems": problems,
+        "nodes": len(bus.config.registry.nodes),
+        "audit_lag": _lag(bus),
+        "oldest_waiting": oldest,
+        "archived_early": early,
+        "unread": unread,
+        "other_files": other,
+    }
+
+
+def _spend(bus: Bus) -> dict[str, Any]:
+    month = bus.store.now()[:7]
+    spends = bus.totals.spend.get(month, {}).values()
+    usd, unpriced = sum(spend["usd"] for spend in spends), sum(spend["unpriced_tokens"] for spend in spends)
+    return {
+        "usd": None if unpriced and not usd else round(usd, 6),  # unpriced is never shown as $0
+        "tokens": sum(spend["tokens"] for spend in spends),
+        "unpriced_tokens": unpriced,
+        "month": month,
+        "usd_per_month": bus.config.mesh.limits.usd_per_month,
+    }
+
+
+def _lag(bus: Bus) -> dict[str, float]:
+    """The journal's lines that git does not have yet, and the age of the oldest."""
+    committed = history.progress(bus.home).committed.seq
+    lines = max(bus.store.position.seq - committed, 0)
+    first = next(reading.newest_first(bus.home.audit, f'{{"seq":{committed + 1},', committed), None) if lines else None
+    age = bus.store.clock() - datetime.fromisoformat(first["time"]).timestamp() if first else 0
+    return {"lines": lines, "seconds": round(max(age, 0), 1)}
+
+
+def _files(bus: Bus) -> tuple[int, int]:
+    """How many memos in the watched folders are not read yet, and how many files there are no memos."""
+    unread = other = 0
+    for folder in bus.folders:
+        for name in folders.names_in(folder):
+            if f"{folder}/{name}" in bus.ledger.by_path:
+                continue
+            if is_memo(name) and not os.path.isdir(f"{folder}/{name}"):
+                unread += 1
+            else:
+                other += not name.startswith(".") and name.lower() not in ("readme.md", "manifest.md")
+    return unread, other
+
+
+def _problems(bus: Bus) -> Iterator[str]:
+    totals = bus.totals
+    yield from bus.config.problems
+    for node in bus.config.registry.nodes.values():
+        if trouble := folders.trouble(node, known=node.name in totals.nodes):
+            yield f"{trouble}."
+    if problem := history.progress(bus.home).problem:
+        yield f"The audit is not being committed: {problem}"
+    resting = [rest["reason"] for rest in totals.resting.values()]
+    yield from resting
+    for name, obstacle in totals.obstacles.items():
+        if not bus.trouble(name) and not any(reason in obstacle for reason in resting):
+            yield f"Memos wait in {name}: {obstacle}"
+    for memo, (name, _, problem) in totals.commits.items():
+        if problem:
+            yield f"The commit for memo {memo} in {name} waits, and will be tried again: {problem}"
+    for memo, problem in totals.stuck.items():
+        yield f"The file of memo {memo} could not be moved, and it will be tried again: {problem}"

@@ -1,0 +1,211 @@
+"""The operations that change something. Each takes the journal's lock, so it works with the daemon up or down."""
+
+import getpass
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from mesh_bus.audit import history
+from mesh_bus.audit.record import CLOSED, Approval, Record
+from mesh_bus.audit.totals import EVERY_NODE
+from mesh_bus.bus import consent, folders, learn, moves, presence, way
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.leash import Leash
+from mesh_bus.bus.questions import Questions, asks
+from mesh_bus.bus.scan import Scan
+from mesh_bus.bus.standing import approvable, restate, setbacks
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
+from mesh_bus.errors import GitError, MeshError, Unreadable
+from mesh_bus.memos import files
+from mesh_bus.memos.memo import parse
+from mesh_bus.routing.decide import Origin
+
+_STOP_SECONDS = 15
+
+
+def operator() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"
+
+
+@contextmanager
+def operation(home: Home, said: str = "", *, needs_config: bool = True) -> Iterator[Bus]:
+    """One transaction, after which the daemon is woken or, if there is none, the audit is committed."""
+    config = load(home)
+    if needs_config and not config.usable:
+        raise MeshError("\n".join(config.broken))
+    bus = Bus(config)
+    with bus.transaction():
+        if config.usable:
+            learn.learn_nodes(bus)
+        yield bus
+        if said or any(asks(bus.ledger.get(memo)) for memo in bus.ledger.touched):
+            Questions(bus).tend(said)
+    presence.wake(home)
+    if not presence.is_running(home):
+        bus.store.rotate()
+        bus.store.checkpoint()
+        with suppress(GitError):  # `status` shows it, and the next commit makes up for it
+            history.commit(home)
+
+
+def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str | None = None) -> list[Record]:
+    """Drop a memo in the coordinator's inbox and route it. Returns each recipient's copy."""
+    with operation(home) as bus:
+        origin, inbox = Origin("inbox"), str(bus.config.inbox)
+        if len(data) > bus.byte_limit(None):
+            raise MeshError(f"The memo has {len(data):,} bytes and memo_bytes is {bus.byte_limit(None):,}. Not sent.")
+        if sender:
+            bus.router.find(sender)  # a misspelt one would pass for the operator, who may write anywhere
+        decision = bus.router.decide(parse(data), name, origin)
+        if "address" in decision.holds:
+            raise MeshError(f"Not sent. {decision.reason}")
+        folders.make(inbox, home.root)
+        staged = moves.stage(bus.store, data, moves.free_name(bus.store, f"{inbox}/{name}"), inbox)
+        facts = staged.facts(memo := way.new_id()) | {"by": operator()}
+        if run:
+            facts["approval"] = Approval(by=operator(), time=bus.store.now(), overrides=False)
+        first = way.receive(bus, memo, origin, data, **facts).first
+        return sorted((r for r in bus.ledger.unsaved.values() if r.first >= first), key=lambda r: r.node or "")
+
+
+def approve(home: Home, memos: list[str]) -> list[Record]:
+    with operation(home, "yes") as bus:
+        records, now = _found(bus, memos), Leash(bus)
+        for record in records:
+            shown = list(record.holds)
+            consent.refresh(bus, record)
+            consent.approve(bus, record, shown, operator(), now)
+        return records
+
+
+def reject(home: Home, memos: list[str], why: str = "") -> list[Record]:
+    with operation(home, "no") as bus:
+        records = _found(bus, memos)
+        for record in records:
+            consent.refresh(bus, record)
+            consent.reject(bus, record, operator(), why)
+        return records
+
+
+def _found(bus: Bus, memos: list[str]) -> list[Record]:
+    return list({record.id: record for record in map(bus.ledger.find, memos)}.values())
+
+
+def backlog(home: Home, node: str, *, approvals: bool) -> list[str]:
+    """The ids of a node's backlog, read in first if need be. With `approvals`: all that only lack an approval."""
+    with operation(home) as bus:
+        name, scan = bus.router.find(node).name, Scan(bus)
+        for path in list(bus.totals.nodes[name]["backlog"] if name in bus.totals.nodes else ()):
+            with suppress(files.Incomplete):
+                scan.look(path, at_once=True)
+        inside = (r for r in bus.ledger.open.values() if (r.node if r.delivered else r.origin) == name)
+        unstarted = (r for r in inside if r.state in ("waiting", "held") and not r.approval)
+        wanted = [r for r in unstarted if r.unasked or "approval" in r.holds]
+        return [r.id for r in wanted if not approvals or r.holds.keys() <= {"backlog", "approval"}]
+
+
+def answer(home: Home, memo: str, text: str) -> Record:
+    from mesh_bus.bus.question_file import yes_or_no
+
+    if not text.strip():
+        raise MeshError("The answer is empty.")
+    with operation(home, text) as bus:
+        record = bus.ledger.find(memo)
+        shown = list(record.holds)
+        consent.refresh(bus, record)
+        if record.state == "awaiting_answer":
+            consent.answer(bus, record, text.strip(), operator())
+        elif not approvable(record):
+            raise MeshError(f"Memo {record.id} asks nothing: it is {record.state}. {record.reason}")
+        elif (verdict := yes_or_no(text)) is None:
+            raise MeshError(f"Memo {record.id} needs a plain yes or no, so it is still held.")
+        elif verdict:
+            consent.approve(bus, record, shown, operator())
+        else:
+            consent.reject(bus, record, operator())
+        return record
+
+
+def reopen(home: Home, memo: str) -> Record:
+    """Bring back a memo that is done, rejected or missing, or lift the hold that its session ended in."""
+    with operation(home) as bus:
+        record = bus.ledger.find(memo)
+        if record.state not in CLOSED:
+            with suppress(files.Incomplete):
+                Scan(bus).look(record.path, at_once=True, again=True)
+        if record.state in CLOSED or "missing" in record.holds:
+            _restore(bus, record)
+        elif lifted := setbacks(record):
+            holds = {kind: why for kind, why in record.holds.items() if kind not in lifted}
+            restate(bus, record, "reopened", by=operator(), holds=holds)
+        else:
+            raise MeshError(f"Memo {record.id} is still open: {record.reason}")
+        return bus.ledger.get(record.id)
+
+
+def _restore(bus: Bus, record: Record) -> None:
+    owner = record.node if record.delivered else record.origin
+    if owner and (trouble := bus.trouble(owner)):
+        raise MeshError(f"{trouble}.")
+    part = "incoming" if record.delivered or record.place == "incoming" else "outgoing"
+    folder = f"{bus.config.registry.nodes[owner].path}/memos/{part}" if owner else str(bus.config.inbox)
+    try:
+        data, stamp = files.read(record.path, 3 * bus.byte_limit(owner))
+    except (Unreadable, files.Incomplete):
+        if not record.sha:
+            raise MeshError(f"Memo {record.id} could never be read, so the audit has no copy of it.") from None
+        data, stamp = bus.store.copy(record.sha), ""
+    folders.make(folder, bus.home.root)
+    name = way.name_of(record) or f"MEMO-{record.id}.md"
+    wanted = f"{folder}/{name}"
+    staged = moves.stage(
+        bus.store, data, wanted if wanted == record.path else moves.free_name(bus.store, wanted), folder
+    )
+    facts = staged.facts(record.id, (record.path, stamp) if stamp else None)
+    if record.state in CLOSED:
+        facts |= {"approval": None, "early": False, "original": bus.store.keep(data), "holds": {}}
+    facts = {"holds": setbacks(record), **facts}
+    bus.store.record(
+        "reopened", record.id, record.node, by=operator(), state="waiting", sha=bus.store.keep(data), **facts
+    )
+    way.route_again(bus, bus.ledger.open[record.id])
+
+
+def pause(home: Home, node: str | None, *, stop: bool = False) -> list[str]:
+    """Start nothing new. With `stop`, also end the running sessions, and return any that would not end."""
+    with operation(home, needs_config=False) as bus:
+        name = bus.router.find(node).name if node else None
+        bus.store.record("stopped" if stop else "paused", None, name, by=operator())
+    return _await_end(bus, name) if stop else []
+
+
+def _await_end(bus: Bus, node: str | None) -> list[str]:
+    from mesh_bus.sandbox.processes import end_sessions
+
+    deadline = time.monotonic() + _STOP_SECONDS
+    while True:
+        with bus.store.transaction():
+            running = dict(bus.totals.running) if presence.is_running(bus.home) else {}
+        left = [session for session, facts in running.items() if facts["stop"]]
+        if not left or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    for session in left if node else [""]:  # whatever a stuck or dead daemon has not ended
+        end_sessions(bus.home.marker(session))
+    return left
+
+
+def resume(home: Home, node: str | None) -> None:
+    """Lift a pause, and try again the agents that were resting."""
+    with operation(home, needs_config=False) as bus:
+        name = bus.router.find(node).name if node else None
+        paused = bus.config.registry.nodes if EVERY_NODE in bus.totals.paused else bus.totals.paused
+        still = [other for other in paused if name not in (None, other)]
+        bus.store.record("resumed", None, name, by=operator(), still_paused=still)
+        for agent in [a for a in bus.totals.resting if name is None or a in bus.config.policy(name).agent]:
+            bus.store.record("agent_back", agent=agent)

@@ -1,0 +1,223 @@
+"""The way of a memo, top to bottom: receive, route, deliver, archive.
+
+Between delivery and the archive come the leash (standing.py, leash.py), the session (dispatch.py) and its end
+(settle.py). Every function here runs inside a transaction.
+"""
+
+import os
+from contextlib import suppress
+
+from mesh_bus.audit.record import Record, State
+from mesh_bus.audit.totals import Move
+from mesh_bus.bus import folders, moves, threads
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.moves import Staged
+from mesh_bus.bus.standing import restate, setbacks
+from mesh_bus.errors import Unreadable
+from mesh_bus.memos import files
+from mesh_bus.memos.memo import Memo, parse
+from mesh_bus.routing.decide import Decision, Origin, Route
+from mesh_bus.sessions.secrets import scrub
+from mesh_bus.text import one_line
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def receive(bus: Bus, memo_id: str, origin: Origin, content: bytes | Unreadable, **facts: object) -> Record:
+    """Take in a new file. `facts` has at least its path and stamp."""
+    memo, described = _describe(bus, content)
+    bus.store.record("received", memo_id, None, place=origin.place, origin=origin.node, **described, **facts)
+    record = bus.ledger.open[memo_id]
+    if isinstance(memo, Unreadable):
+        restate(bus, record, holds={"unreadable": str(memo)})
+    elif isinstance(content, bytes):
+        route(bus, record, memo, content)
+    return record
+
+
+def receive_edit(bus: Bus, record: Record, content: bytes | Unreadable, **facts: object) -> None:
+    """Take in a change that somebody made to a memo. It keeps its id, and loses its approval."""
+    memo, described = _describe(bus, content)
+    was_to = record.address
+    holds = setbacks(record) | ({"unreadable": str(memo)} if isinstance(memo, Unreadable) else {})
+    restate(bus, record, "edited", approval=None, lifted=[], holds=holds, **described, **facts)
+    if isinstance(memo, Unreadable) or not isinstance(content, bytes):
+        return
+    if record.delivered and record.address != was_to:
+        here = Origin("incoming", record.node)
+        if all(route.node != record.node for route in bus.router.decide(memo, name_of(record), here).routes):
+            restate(bus, record, "readdressed", delivered=False, served=[], place=here.place, origin=here.node)
+    route(bus, record, memo, content)
+
+
+def _describe(bus: Bus, content: bytes | Unreadable) -> tuple[Memo | Unreadable, dict[str, object]]:
+    if isinstance(content, Unreadable):
+        return content, {"sha": ""}
+    sha = bus.store.keep(content)
+    try:
+        memo = parse(content)
+    except Unreadable as error:
+        return error, {"sha": sha, "original": sha}
+    shown = {"author": memo.sender, "address": ", ".join(memo.to), "subject": memo.subject, "priority": memo.priority}
+    return memo, {"sha": sha, "original": sha} | {k: one_line(scrub(bus.config.mesh, v)) for k, v in shown.items() if v}
+
+
+def name_of(record: Record) -> str:
+    return os.path.basename(record.path)
+
+
+def route_again(bus: Bus, record: Record) -> None:
+    """Route a memo whose circumstances have changed: the config, an approval, or a folder that is back."""
+    if "missing" not in record.holds and "unreadable" not in record.holds:
+        data = bus.store.copy(record.sha)
+        route(bus, record, parse(data), data)
+
+
+def route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
+    """Serve each recipient that can be served. The file stays where it is until the last one has been."""
+    if record.delivered and record.node:
+        kinds, why = bus.router.recheck(memo, name_of(record), record.sender, record.node, record.lifted)
+        restate(bus, record, holds=setbacks(record) | dict.fromkeys(kinds, why))
+        return
+    decision = _decide(bus, record, memo)
+    if not decision.routes and not decision.holds:
+        archive(bus, record, "rejected", decision.reason)
+        return
+    routes = [route for route in decision.routes if route.node not in record.served]
+    holds = dict.fromkeys(decision.holds, decision.reason)
+    ready, delays = ([], []) if holds else _prepare(bus, record, memo, data, routes, holds)
+    # The file itself becomes the last copy: the one that is already in its inbox, else one that is to be worked.
+    ready.sort(key=lambda pair: (_is_home(record, pair[0]), pair[0].action == "deliver", not pair[0].cc))
+    last = None if holds or delays or not ready else ready.pop()
+    for route, staged in ready:
+        if not _is_home(record, route):
+            _deliver(bus, _copy(bus, record, route), decision, route, memo, staged)
+    if last:
+        _deliver(bus, record, decision, last[0], memo, last[1])
+    elif holds or delays:
+        left = [route.node for route in routes if route.node not in record.served]
+        node = left[0] if len(left) == 1 else None
+        why = f"{'; '.join(delays)}."
+        restate(bus, record, holds=setbacks(record) | holds, reason=why, sender=decision.sender, node=node)
+    else:
+        archive(bus, record, "done", "Every recipient has its own copy.")
+
+
+def _decide(bus: Bus, record: Record, memo: Memo) -> Decision:
+    origin = Origin(record.place, record.origin)
+    decision = bus.router.decide(memo, name_of(record), origin, record.lifted, bus.crossings(record))
+    if threads.join_if_reply(bus, record, decision):
+        return bus.router.decide(memo, name_of(record), origin, record.lifted, bus.crossings(record))
+    return decision
+
+
+def _is_home(record: Record, route: Route) -> bool:
+    return record.place == "incoming" and record.origin == route.node
+
+
+def _prepare(
+    bus: Bus, record: Record, memo: Memo, data: bytes, routes: list[Route], holds: dict[str, str]
+) -> tuple[list[tuple[Route, Staged | None]], list[str]]:
+    """Stage a copy for each route that is clear, and add to `holds`. Also returns why any other has to wait."""
+    ready: list[tuple[Route, Staged | None]] = []
+    delays = []
+    for route in routes:
+        if route.action == "hold":
+            holds.update(dict.fromkeys(route.holds, route.reason))
+        elif route.action == "reject" or (_is_home(record, route) and not route.cc):
+            ready.append((route, None))
+        elif trouble := bus.trouble(route.node):
+            delays.append(trouble)
+        elif _carried_by_hand(bus, record, data, route):
+            if not any(_is_home(record, other) for other in routes):
+                holds["duplicate"] = f"{route.node} seems to have had {name_of(record)} already"
+        else:
+            try:
+                ready.append((route, _stage(bus, record, memo, data, route)))
+            except OSError as error:
+                delays.append(f"The memo folders of {route.node} cannot be written ({error.strerror}): mend that")
+    return ready, delays
+
+
+def _memos_of(bus: Bus, node: str) -> str:
+    return f"{bus.config.registry.nodes[node].path}/memos"
+
+
+def _carried_by_hand(bus: Bus, record: Record, data: bytes, route: Route) -> bool:
+    """People put a copy in each recipient's inbox, and keep copies of what they sent in outgoing/."""
+    if "duplicate" in record.lifted or _is_home(record, route) or not (record.unasked or record.place == "incoming"):
+        return False
+    memos, name = _memos_of(bus, route.node), name_of(record)
+    if record.unasked:
+        return any(os.path.lexists(f"{memos}/{part}/{name}") for part in ("incoming", "archive"))
+    with suppress(Unreadable, files.Incomplete):
+        if files.read(f"{memos}/incoming/{name}", len(data))[0] == data:
+            return True
+    return bus.ledger.has_finished(route.node, record.sha)
+
+
+def _stage(bus: Bus, record: Record, memo: Memo, data: bytes, route: Route) -> Staged:
+    memos = _memos_of(bus, route.node)
+    needs_work = not route.cc and not threads.only_answers(bus, record, memo, route.node)
+    to = moves.free_name(bus.store, f"{memos}/{'incoming' if needs_work else 'archive'}/{name_of(record)}")
+    return moves.stage(bus.store, data, to, f"{memos}/incoming")
+
+
+def _copy(bus: Bus, record: Record, route: Route) -> Record:
+    """Give one recipient of several a memo of its own."""
+    shared = ("sha", "original", "author", "address", "subject", "priority", "place", "origin", "unasked", "approval")
+    facts = {key: getattr(record, key) for key in (*shared, "lifted")}
+    if record.thread != record.id:
+        facts["thread"] = record.thread
+    bus.store.record("copied", copy := new_id(), route.node, of=record.id, **facts)
+    bus.store.record("served", record.id, record.node, served=[*record.served, route.node])
+    if not route.cc:
+        threads.await_too(bus, record, copy)
+    return bus.ledger.open[copy]
+
+
+def _deliver(bus: Bus, record: Record, decision: Decision, route: Route, memo: Memo, staged: Staged | None) -> None:
+    facts: dict[str, object] = {"sender": decision.sender, "why": route.reason, "rule": route.rule}
+    if route.action == "reject":
+        archive(bus, record, "rejected", route.reason, None, node=route.node, **facts)
+        return
+    facts["delivered"] = True
+    if f"boundary:{route.node}" in record.lifted:
+        facts["crossed"] = True
+    if staged:
+        facts |= staged.facts(record.id, (record.path, record.stamp) if record.path else None)
+    if staged and os.path.dirname(staged.to).endswith("/archive"):
+        why = (
+            "A Cc copy, filed without waking anyone." if route.cc else "A reply, given to the work that waited for it."
+        )
+        bus.store.record("delivered", record.id, route.node, state="done", holds={}, reason=why, **facts)
+    else:
+        restate(bus, record, "delivered", node=route.node, holds=setbacks(record), **facts)
+    if not route.cc:
+        threads.answer(bus, record, memo)
+
+
+def archive(bus: Bus, record: Record, state: State, reason: str, data: bytes | None = None, /, **facts: object) -> None:
+    """Close a memo and file it, with new bytes if a session wrote to it."""
+    node = facts.pop("node", record.node)
+    folder = bus.folder_of(record.path)
+    if folder and "missing" not in record.holds:
+        wanted = f"{folder.archive}{'/rejected' if state == 'rejected' else ''}/{name_of(record)}"
+        to = moves.free_name(bus.store, wanted)
+        if record.sha:
+            staged = moves.stage(bus.store, data or bus.store.copy(record.sha), to, folder.path)
+            facts |= staged.facts(record.id, (record.path, record.stamp))
+        else:  # a link, a pipe or a huge file is moved as it is
+            folders.make(os.path.dirname(to))
+            facts |= {"path": to, "move": Move(memo=record.id, remove=record.path, stamp=record.stamp, to=to)}
+    if data:
+        facts["sha"] = bus.store.keep(data)
+    close(bus, record, state, reason, node if isinstance(node, str) else None, **facts)
+
+
+def close(bus: Bus, record: Record, state: State, reason: str, node: str | None, /, **facts: object) -> None:
+    event = "archived" if state == "done" else state
+    bus.store.record(event, record.id, node, state=state, reason=reason, holds={}, question="", awaits=[], **facts)
+    threads.closed(bus, record)

@@ -1,0 +1,133 @@
+"""Printing for people and for programs. Memo text reaches the terminal as text: no control codes, no markup."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mesh_bus.text import one_line, printable
+
+if TYPE_CHECKING:
+    from mesh_bus.bus.views import Row
+
+T = TypeVar("T")
+
+_COLOURS = {"held": "yellow", "awaiting_answer": "yellow", "running": "cyan", "done": "green", "rejected": "red"}
+_TABLE_ROWS = 200  # rich takes a millisecond a row
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def report(value: T, as_json: bool, for_people: Callable[[T], None]) -> None:
+    if as_json:
+        print(json.dumps(value))
+    else:
+        for_people(value)
+
+
+def memos(rows: Sequence["Row"]) -> None:
+    cells = [(r["id"], r["state"], r["from"] or "-", r["to"] or "-", r["subject"] or "-", r["reason"]) for r in rows]
+    head = ("ID", "STATE", "FROM", "TO", "SUBJECT", "REASON")
+    if not cells:
+        say("No memos.")
+    elif sys.stdout.isatty() and len(cells) <= _TABLE_ROWS:
+        _table(head, cells)
+    else:  # a line for each memo, as grep wants it
+        widths = [min(max(len(row[n]) for row in (head, *cells)), 40) for n in range(5)]
+        say("\n".join("  ".join((*map(str.ljust, row, widths), " ".join(row[5].split()))) for row in (head, *cells)))
+
+
+def _table(head: Sequence[str], cells: Sequence[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for title in (*head[:2], "FROM → TO", "SUBJECT, AND WHY"):
+        table.add_column(title, no_wrap=title in head, overflow="fold")
+    for memo, state, sender, to, subject, reason in cells:
+        about = Text.assemble(printable(subject), "\n", (printable(reason), "dim"))
+        table.add_row(memo, Text(state, _COLOURS.get(state, "")), Text(printable(f"{sender}\n→ {to}")), about)
+    Console().print(table)
+
+
+def outcomes(rows: Sequence["Row"]) -> None:
+    say("\n".join(f"{row['id']} {row['state']}: {row['reason']}" for row in rows) or "No memos.")
+
+
+def pairs(facts: Sequence[tuple[str, object]]) -> None:
+    width = max(len(label) for label, _ in facts)
+    say("\n".join(f"{label:<{width}}  {value}" for label, value in facts if value not in ("", None)))
+
+
+def when(time: str) -> str:
+    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def tells(line: dict[str, Any]) -> bool:
+    """Whether a journal line says anything to a person."""
+    return line["event"] not in ("moved", "reserved", "format", "commit_due", "served", "sent", "awaited")
+
+
+def event(line: dict[str, Any]) -> str:
+    told = [
+        line[key] for key in ("subject", "why", "reason", "authority", "problem", "ending", "revision") if line.get(key)
+    ]
+    if "by" in line:
+        told.append(f"by {line['by']}")
+    if "tokens" in line:
+        told.append(
+            f"{line['tokens']:,} tokens, {'unpriced' if line['usd'] is None else '${:.4f}'.format(line['usd'])}"
+        )
+    about = f"{line['memo'] or '':<12}  {line['node'] or '':<14}"
+    return f"{when(line['time'])}  {line['event']:<15}  {about}  {one_line(' '.join(told), 400)}".rstrip()
+
+
+def explanation(story: dict[str, Any]) -> None:
+    pairs(
+        [
+            ("Memo", story.get("id")),
+            ("From", story["from"] or "the operator"),
+            ("To", ", ".join(story["to"])),
+            ("Cc", ", ".join(story.get("cc", ()))),
+            ("Subject", story["subject"]),
+            ("Actions", f"{story['open_actions']} open, {story['ticked_actions']} ticked"),
+            ("Decision", story["decision"]),
+            ("Routing", story.get("routing")),
+            ("State", story.get("state")),
+            ("Reason", story["reason"]),
+            ("File", story.get("path")),
+            *(("Transcript", path) for path in story.get("transcripts", ())),
+        ]
+    )
+    if "events" in story:
+        say("\n" + "\n".join(event(line) for line in story["events"] if tells(line)))
+
+
+def status(now: dict[str, Any]) -> None:
+    spend, lag, oldest = now["spend"], now["audit_lag"], now["oldest_waiting"]
+    doing = f"{now['running']} session(s)" if now["running"] else "idle"
+    money = "unpriced" if spend["usd"] is None else f"${spend['usd']:.2f} of ${spend['usd_per_month']:g}"
+    unpriced = f" ({spend['unpriced_tokens']:,} of them unpriced)" if spend["usd"] and spend["unpriced_tokens"] else ""
+    pairs(
+        [
+            ("Daemon", f"running, {doing}" if now["daemon"] == "running" else "stopped (`mesh-bus run` starts it)"),
+            ("Paused", "everything" if now["paused"] else ", ".join(now["paused_nodes"])),
+            *(
+                ("Session", "{agent} on {memo} in {node}, since {started}; {authority}".format(**s))
+                for s in now["sessions"]
+            ),
+            ("Unaccounted", f"{now['unaccounted']} processes"),
+            ("Nodes", now["nodes"]),
+            ("Memos", ", ".join(f"{count} {state}" for state, count in now["counts"].items() if count) or "none"),
+            ("Not read yet", now["unread"] or None),
+            ("Other files", f"{now['other_files']} in memo folders, left alone" if now["other_files"] else None),
+            ("Oldest waiting", oldest and f"{oldest['id']} since {when(oldest['since'])}: {oldest['subject']}"),
+            ("Spend", f"{money} in {spend['month']}; {spend['tokens']:,} tokens{unpriced}"),
+            ("Audit", f"{lag['lines']} lines not committed, for {lag['seconds']} s" if lag["lines"] else "committed"),
+            *(("Problem", problem) for problem in now["problems"]),
+        ]
+    )

@@ -1,0 +1,208 @@
+"""The commands that change something."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mesh_bus.cli import show
+from mesh_bus.cli.options import AnyNode, HomeOption, Id, Json
+from mesh_bus.config.home import Home
+from mesh_bus.errors import MeshError
+
+if TYPE_CHECKING:
+    from mesh_bus.audit.record import Record
+
+app = typer.Typer()
+
+Ids = Annotated[list[str] | None, typer.Argument(help="Memos' ids, or the start of each.", metavar="ID...")]
+Backlog = Annotated[
+    str | None, typer.Option(metavar="NODE", help="Every memo of this node that is backlog or only lacks an approval.")
+]
+
+
+def _report(home: Home, records: "list[Record]", as_json: bool) -> None:
+    from mesh_bus.bus.views import rows
+
+    show.report(rows(home, records), as_json, show.outcomes)
+
+
+@app.command(epilog="Example: mesh-bus init --home ~/mesh")
+def init(home: HomeOption = None, as_json: Json = False) -> None:
+    """Make a home: a git repo with the three config files. Overwrites nothing."""
+    from mesh_bus.bus.setup import init
+
+    place = Home.at(home)
+    told = f"{place.root} is ready. Register a project with `mesh-bus add PATH --org NAME`."
+    show.report({"home": str(place.root), "written": init(place)}, as_json, lambda _: show.say(told))
+
+
+@app.command(epilog="Example: mesh-bus add ~/Projects/Harbor/web --name harbor-web --org harbor")
+def add(
+    path: Annotated[Path, typer.Argument(help="The project's folder.")],
+    name: Annotated[str | None, typer.Option(help="Default: the folder's name.")] = None,
+    org: Annotated[str | None, typer.Option("--org", "--organization", help="Default: one of its own.")] = None,
+    description: Annotated[str, typer.Option(help="What other nodes' agents are told about it.")] = "",
+    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    agent: Annotated[list[str] | None, typer.Option(help="An agent of mesh.yaml. Repeat for a failover order.")] = None,
+    auto: Annotated[bool, typer.Option("--auto", help="Run its new memos without asking.")] = False,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Register an existing project as a node."""
+    from mesh_bus.bus.setup import add
+
+    given = {"name": name, "organization": org}
+    node, backlog = add(
+        Home.existing(home), path, **given, description=description, tags=tag or (), agent=agent or (), auto=auto
+    )
+    told = f"Added {node}." + (f" Its {backlog} memo(s) are backlog, which never runs unasked." if backlog else "")
+    show.report({"node": node, "backlog": backlog}, as_json, lambda _: show.say(told))
+
+
+@app.command(epilog="Example: mesh-bus run --once")
+def run(
+    once: Annotated[bool, typer.Option("--once", help="Work until nothing more can move, then exit.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Run the daemon: watch, route, deliver and start sessions."""
+    from mesh_bus.bus.daemon import run
+
+    run(Home.existing(home), once=once)
+
+
+@app.command(epilog='Example: mesh-bus send --to harbor-web --subject "Fix the footer" --action "Correct the year"')
+def send(
+    what: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE | TO SUBJECT]", help="A memo's file, or --to and --subject.")
+    ] = None,
+    to: Annotated[list[str] | None, typer.Option(help="An address. May be repeated.")] = None,
+    subject: Annotated[str, typer.Option("--subject", "-s")] = "",
+    body: Annotated[str, typer.Option("--body", "-b", help="The text; - reads standard input.")] = "",
+    action: Annotated[list[str] | None, typer.Option("--action", "-a", help="A checkbox. May be repeated.")] = None,
+    cc: Annotated[list[str] | None, typer.Option(help="Gets a copy in its archive.")] = None,
+    sender: Annotated[str | None, typer.Option("--from", help="Send as this node. Default: the operator.")] = None,
+    priority: Annotated[str | None, typer.Option(help="urgent, high, normal or low.")] = None,
+    run: Annotated[bool, typer.Option("--run", help="Count this as the memo's approval.")] = False,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Write a memo, or take a copy of a file, and route it."""
+    from mesh_bus.bus import triggers
+    from mesh_bus.memos.compose import compose, file_name
+    from mesh_bus.memos.files import is_memo
+
+    place, words = Home.existing(home), what or []
+    if len(words) == 1 and not (to or subject or body or action or cc or sender or priority):
+        file = Path(words[0])
+        name, data = file.name if is_memo(file.name) else file_name(file.stem), file.read_bytes()
+    else:
+        to = to or (words and [words.pop(0)])
+        subject = subject or (words.pop(0) if words else "")
+        if words or not to or not subject.strip():
+            raise typer.BadParameter("Give a memo's file, or --to and --subject.")
+        text = sys.stdin.read() if body == "-" else body
+        data = compose(
+            sender=sender, to=to, subject=subject, body=text, actions=action or (), cc=cc or (), priority=priority
+        )
+        name = file_name(subject)
+    _report(place, triggers.send(place, name, data, run=run, sender=sender), as_json)
+
+
+def _chosen(home: Home, memos: list[str] | None, backlog: str | None, *, approvals: bool) -> list[str]:
+    from mesh_bus.bus import triggers
+
+    if bool(memos) == bool(backlog):
+        raise typer.BadParameter("Give memos' ids, or --backlog NODE.")
+    return memos or triggers.backlog(home, backlog or "", approvals=approvals)
+
+
+@app.command(epilog="Example: mesh-bus approve 3fa9")
+def approve(memos: Ids = None, backlog: Backlog = None, home: HomeOption = None, as_json: Json = False) -> None:
+    """Lift a memo's hold, and let it run, as it now reads, until it is done."""
+    from mesh_bus.bus import triggers
+
+    place = Home.existing(home)
+    _report(place, triggers.approve(place, _chosen(place, memos, backlog, approvals=True)), as_json)
+
+
+@app.command(epilog='Example: mesh-bus reject 3fa9 --reason "Out of date"')
+def reject(
+    memos: Ids = None,
+    backlog: Backlog = None,
+    reason: Annotated[str, typer.Option(help="For the journal.")] = "",
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Close a memo without doing it. It goes to memos/archive/rejected/."""
+    from mesh_bus.bus import triggers
+
+    place = Home.existing(home)
+    _report(place, triggers.reject(place, _chosen(place, memos, backlog, approvals=False), reason), as_json)
+
+
+@app.command(epilog='Example: mesh-bus answer 3fa9 "Use the blue logo"')
+def answer(
+    memo: Id, text: Annotated[list[str], typer.Argument()], home: HomeOption = None, as_json: Json = False
+) -> None:
+    """Answer an agent's question, so that its work goes on."""
+    from mesh_bus.bus import triggers
+
+    place = Home.existing(home)
+    _report(place, [triggers.answer(place, memo, " ".join(text))], as_json)
+
+
+@app.command(epilog="Example: mesh-bus reopen 3fa9")
+def reopen(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
+    """Put a done, rejected or missing memo back in its inbox."""
+    from mesh_bus.bus import triggers
+
+    place = Home.existing(home)
+    _report(place, [triggers.reopen(place, memo)], as_json)
+
+
+@app.command(epilog="Example: mesh-bus pause harbor-web")
+def pause(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) -> None:
+    """Start no new session, even after a restart. Memos are still delivered."""
+    from mesh_bus.bus import triggers
+
+    triggers.pause(Home.existing(home), node)
+    show.report({"paused": True, "node": node}, as_json, lambda _: show.say("Paused until `mesh-bus resume`."))
+
+
+@app.command(epilog="Example: mesh-bus stop")
+def stop(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) -> None:
+    """Pause, and end the running sessions with all their processes."""
+    from mesh_bus.bus import triggers
+
+    if left := triggers.pause(Home.existing(home), node, stop=True):
+        raise MeshError(f"Paused, and the processes are killed, but the daemon has not settled {', '.join(left)} yet.")
+    told = "Stopped, and paused until `mesh-bus resume`."
+    show.report({"paused": True, "node": node}, as_json, lambda _: show.say(told))
+
+
+@app.command(epilog="Example: mesh-bus resume")
+def resume(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) -> None:
+    """Lift a pause, and try resting agents again."""
+    from mesh_bus.bus import triggers
+
+    triggers.resume(Home.existing(home), node)
+    show.report({"paused": False, "node": node}, as_json, lambda _: show.say("Resumed."))
+
+
+@app.command(epilog="Example: mesh-bus demo --model anthropic/claude-sonnet-4-5")
+def demo(
+    model: Annotated[str | None, typer.Option(help="A LiteLLM model. Default: a scripted one, with no key.")] = None,
+    api_base: Annotated[str | None, typer.Option(help="The model's endpoint, if it is your own.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(help="The variable that holds its key.")] = None,
+    home: Annotated[Path | None, typer.Option("--home", help="A new folder. Default: a temporary one.")] = None,
+) -> None:
+    """Watch the real daemon route, work and hold memos in a scratch mesh."""
+    from mesh_bus.demo.tour import tour
+
+    given = {"model": model, "api_base": api_base, "api_key_env": api_key_env}
+    agent: dict[str, object] = {key: value for key, value in given.items() if value}
+    tour(
+        home, agent if model else None, show.say, lambda line: show.say(show.event(line)) if show.tells(line) else None
+    )

@@ -1,0 +1,114 @@
+"""The commands that change nothing."""
+
+import json
+import os
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mesh_bus.cli import show
+from mesh_bus.cli.options import HomeOption, Id, Json
+from mesh_bus.config.home import Home
+from mesh_bus.errors import Damaged, MeshError
+
+app = typer.Typer()
+audit = typer.Typer(help="Check the audit.", epilog="Example: mesh-bus audit verify", no_args_is_help=True)
+app.add_typer(audit, name="audit")
+
+
+@app.command(epilog="Example: mesh-bus status --json")
+def status(home: HomeOption = None, as_json: Json = False) -> None:
+    """Show what is running and on whose word, the spend, and any problems."""
+    from mesh_bus.bus.status import status
+
+    show.report(status(Home.existing(home)), as_json, show.status)
+
+
+@app.command("list", epilog="Example: mesh-bus list --all")
+def list_memos(
+    everything: Annotated[bool, typer.Option("--all", help="Add done and rejected memos.")] = False,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """List the open memos, each with the reason for its state."""
+    from mesh_bus.bus.views import rows
+
+    show.report(rows(Home.existing(home), everything=everything), as_json, show.memos)
+
+
+@app.command(epilog="Example: mesh-bus explain draft.md")
+def explain(
+    memo: Annotated[str, typer.Argument(help="A file for a dry run, or a memo's id for its story.", metavar="FILE|ID")],
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Say where a memo would go or went, and which rule decided."""
+    from mesh_bus.bus import views
+
+    if os.path.isdir(memo) and not memo.isalnum():
+        raise MeshError(f"{memo} is a folder. Give a memo's file or id.")
+    if os.path.lexists(memo) and not os.path.isdir(memo):
+        story = views.explain_file(Home.existing(home), Path(memo))
+    elif memo.isalnum():
+        story = views.explain_memo(Home.existing(home), memo)
+    else:
+        raise MeshError(f"There is no file {memo}. Give a memo's file or id.")
+    show.report(story, as_json, show.explanation)
+
+
+@app.command(epilog="Example: mesh-bus diff 3fa9")
+def diff(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
+    """Show what a memo's sessions changed in their node."""
+    from mesh_bus.bus.views import diff
+
+    def for_people(sessions: list[dict[str, Any]]) -> None:
+        for each in sessions:
+            show.say(f"# Session {each['session']} changed {', '.join(each['files']) or 'no files'}\n{each['diff']}")
+        if not sessions:
+            show.say("No session has ended on this memo.")
+
+    show.report(diff(Home.existing(home), memo), as_json, for_people)
+
+
+@app.command(epilog="Example: mesh-bus log -f")
+def log(
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
+    last: Annotated[int | None, typer.Option("--lines", "-n", min=0, help="Only the last N. With -f: 20.")] = None,
+    home: HomeOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list; with -f, an object a line.")] = False,
+) -> None:
+    """Print the journal."""
+    from mesh_bus.audit import reading
+    from mesh_bus.audit.store import Store
+
+    place = Home.existing(home)
+    end = Store(place).position if follow else None
+    lines = (line for line in reading.newest_first(place.audit) if not end or line["seq"] <= end.seq)
+    past = list(islice(lines if as_json else filter(show.tells, lines), 20 if follow and last is None else last))[::-1]
+    if not end:
+        show.report(past, as_json, lambda lines: show.say("\n".join(map(show.event, lines)) or "Nothing yet."))
+        return
+    with suppress(KeyboardInterrupt):
+        for source in (past, reading.follow(place.audit, end)):
+            for line in source:
+                if as_json or show.tells(line):
+                    show.say(json.dumps(line) if as_json else show.event(line))
+
+
+@audit.command(epilog="Example: mesh-bus audit verify")
+def verify(home: HomeOption = None, as_json: Json = False) -> None:
+    """Check the journal's chain, every copy of a memo, and both against git's history."""
+    from mesh_bus.audit.verify import verify
+
+    try:
+        found = verify(Home.existing(home))
+    except Damaged as error:
+        show.report(
+            {"ok": False, "problem": str(error)}, as_json, lambda result: show.say(f"Damaged. {result['problem']}")
+        )
+        raise typer.Exit(1) from None
+    sound = "Sound: {lines} lines, {copies} copies of memos, {commits} commits; {uncommitted} lines not committed yet."
+    show.report({"ok": True, **found._asdict()}, as_json, lambda result: show.say(sound.format(**result)))

@@ -1,0 +1,59 @@
+"""Writing files so that they survive a crash, and locking folders."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def write(path: str | Path, data: bytes) -> None:
+    """Write a file that nobody reads yet. `sync` makes it durable, and is far cheaper for many files at once."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
+    try:
+        write_all(fd, data)
+    finally:
+        os.close(fd)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(fd, data) :]
+
+
+def sync(paths: Iterable[str | Path]) -> None:
+    """Flush files and folders to the disk."""
+    for path in paths:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+
+def replace(file: Path, data: bytes, *, durable: bool = False) -> None:
+    """Write a file that others may be reading: they see the old bytes or the new. It keeps its permissions."""
+    draft = file.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        write(draft, data)
+        with suppress(FileNotFoundError):
+            shutil.copymode(file, draft)
+        if durable:
+            sync([draft])
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Hold the kernel's lock on a folder. It goes with its process, so it is never stale."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, how)
+        yield
+    finally:
+        # A child between fork and exec shares the descriptor, so closing alone might not release it.
+        fcntl.flock(fd, fcntl.LOCK_UN)
+        os.close(fd)

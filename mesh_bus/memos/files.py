@@ -1,0 +1,135 @@
+"""Memo files on disk: which ones count, reading one only when it is complete, and moves that can be repeated."""
+
+import errno
+import fcntl
+import os
+import signal
+import stat
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+
+from mesh_bus.errors import Unreadable
+
+QUIET = 0.5  # seconds that a file written in place must have been left alone
+QUIET_BLIND = 3.0  # the same where the kernel cannot say whether a writer still has it open
+SCRATCH = ".mesh-bus-"  # starts the name of every file that the bus has in mid-move
+
+_KINDS = {stat.S_IFLNK: "a symbolic link", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
+
+
+class Incomplete(Exception):
+    """Somebody may still be writing the file."""
+
+    def __init__(self, seconds: float, *, is_open: bool = False) -> None:
+        self.seconds = seconds
+        self.is_open = is_open
+
+
+def is_memo(name: str) -> bool:
+    lower = name.lower()
+    return lower.endswith(".md") and not name.startswith(".") and lower not in ("readme.md", "manifest.md")
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+
+
+def stamp(path: str) -> str | None:
+    """Changes when the file is edited or replaced, and not when it is renamed. None: there is no such file."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return None if stat.S_ISDIR(status.st_mode) else _stamp(status)
+
+
+def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
+    """The bytes and stamp of a complete file. `at_once` skips the quiet moment, as for a file that was renamed in."""
+    try:
+        if not stat.S_ISREG(mode := os.lstat(path).st_mode):
+            kind = _KINDS.get(stat.S_IFMT(mode), "a device")
+            raise Unreadable(f"It is {kind}, not a regular file: put the memo itself there.")
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        raise Incomplete(QUIET) from None
+    except OSError as error:
+        raise Unreadable(f"It cannot be read ({error.strerror}): mend that and save it again.") from None
+    try:
+        writers = _has_writers(fd)
+        status = os.fstat(fd)
+        if status.st_size > limit:
+            raise Unreadable(f"It has {status.st_size:,} bytes and memo_bytes is {limit:,}: shorten it or raise that.")
+        if writers:
+            raise Incomplete(1.0, is_open=True)
+        wait = (QUIET_BLIND if writers is None else QUIET) - abs(time.time() - status.st_mtime)
+        if wait > 0 and not at_once:
+            raise Incomplete(wait)
+        data = os.read(fd, status.st_size + 1)
+        if len(data) != status.st_size:
+            raise Incomplete(QUIET)
+        return data, _stamp(status)
+    finally:
+        os.close(fd)
+
+
+def _has_writers(fd: int) -> bool | None:
+    """Linux grants a read lease only if nobody has the file open for writing. None: no way to tell."""
+    if sys.platform != "linux":
+        return None
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # a writer that turns up would else kill us with SIGIO
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return True if error.errno == errno.EAGAIN else None
+    return False
+
+
+def free_name(path: str, taken: Callable[[str], bool] = lambda path: False) -> str:
+    """The path, or the same with a suffix if that name is in use."""
+    numbers, candidate = count(2), path
+    while taken(candidate) or os.path.lexists(candidate):
+        folder, name = os.path.split(path)
+        stem = os.fsencode(name[:-3])[:230].decode(errors="ignore")
+        number = next(numbers)
+        # Counting all the way would make a thousand memos of one name cost a million looks.
+        candidate = f"{folder}/{stem}-{number if number < 10 else os.urandom(4).hex()}{name[-3:]}"
+    return candidate
+
+
+def publish(part: str, to: str) -> str:
+    """Give a file its name, overwriting nothing. Returns the name that it got."""
+    while True:
+        try:
+            os.link(part, to, follow_symlinks=False)
+        except FileNotFoundError:
+            if os.path.lexists(part) or not os.path.isdir(os.path.dirname(part)):
+                raise
+            return to  # done before a crash
+        except FileExistsError:
+            if stamp(part) != stamp(to):
+                to = free_name(to)
+                continue
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):
+                raise
+            os.rename(part, to := free_name(to))  # a filesystem without hard links
+            return to
+        os.unlink(part)
+        return to
+
+
+def claim(path: str, expected: str, claimed: str) -> bool:
+    """Take a file from under its name, unless it has changed. Deleting by name could hit a newer memo."""
+    if not os.path.isdir(os.path.dirname(path)):
+        raise FileNotFoundError(errno.ENOENT, "Its folder is missing", path)
+    if stamp(path) == expected:
+        with suppress(FileNotFoundError):
+            os.rename(path, claimed)
+    found = stamp(claimed)
+    if found and found != expected:
+        publish(claimed, path)
+    return found == expected

@@ -1,0 +1,43 @@
+"""A session's private memos/ folder: its copy of the memo, and what it writes to others."""
+
+from pathlib import Path
+
+from mesh_bus.memos.files import is_memo
+from mesh_bus.sandbox.view import read_inside, regular_files
+from mesh_bus.text import decode
+
+
+class Mailbox:
+    def __init__(self, folder: Path, name: str, limit: int) -> None:
+        self.folder = folder / "memos"
+        self.name = name
+        self.limit = limit
+
+    def fill(self, text: str, unsent: dict[str, bytes]) -> None:
+        for part in ("incoming", "outgoing"):
+            (self.folder / part).mkdir(parents=True)
+        (self.folder / "incoming" / self.name).write_bytes(text.encode())
+        for name, data in unsent.items():
+            (self.folder / "outgoing" / name).write_bytes(data)
+
+    def find(self) -> tuple[str, str] | None:
+        """Where the copy is, and its text. An agent used to the by-hand routine moves it to archive/."""
+        for part in ("incoming", "archive"):
+            data = read_inside(self.folder, f"{part}/{self.name}", self.limit + 1)
+            if data is not None and len(data) <= self.limit and (text := decode(data)) is not None:
+                return f"memos/{part}/{self.name}", text
+        return None
+
+    def text(self) -> str | None:
+        found = self.find()
+        return found[1] if found else None
+
+    def outgoing(self) -> tuple[dict[str, bytes], list[str]]:
+        """The memos that the session wrote, and what else it left where they go, each with why it cannot be sent."""
+        memos, skipped = regular_files(self.folder / "outgoing", self.limit)
+        beside, _ = regular_files(self.folder / "incoming", self.limit)
+        for name, data in beside.items():
+            if name != self.name and is_memo(name):
+                memos[f"own-{name}" if name in memos else name] = data
+        skipped += [f"{name} is not named like a memo (NAME.md)" for name in memos if not is_memo(name)]
+        return {name: data for name, data in sorted(memos.items()) if is_memo(name)}, skipped

@@ -1,0 +1,146 @@
+"""The one table of the bus's tools. Each is a function of a session; its signature is its schema."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model
+
+from mesh_bus.adapters.contract import ToolSpec
+from mesh_bus.config.mesh import Policy
+from mesh_bus.errors import Refused
+from mesh_bus.memos.actions import add_notes, tick
+from mesh_bus.memos.compose import compose, file_name
+from mesh_bus.memos.files import free_name
+from mesh_bus.sessions import file_tools
+from mesh_bus.sessions.assignment import Ending
+
+if TYPE_CHECKING:
+    from mesh_bus.sessions.session import Session
+
+# Small models often give one action where a list is asked for.
+Lines = Annotated[list[str], BeforeValidator(lambda value: value.splitlines() if isinstance(value, str) else value)]
+
+
+def read_file(session: "Session", path: str, offset: int = 1) -> str:
+    """Read a text file, from line `offset`."""
+    return file_tools.read_file(session.place.view, path, offset)
+
+
+def write_file(session: "Session", path: str, content: str) -> str:
+    """Create or overwrite a file."""
+    return file_tools.write_file(session.place.view, path, content)
+
+
+def edit_file(session: "Session", path: str, old: str, new: str) -> str:
+    """Replace the one occurrence of `old` in a file with `new`."""
+    return file_tools.edit_file(session.place.view, path, old, new)
+
+
+def list_files(session: "Session", path: str = ".") -> str:
+    """List a folder."""
+    return file_tools.list_files(session.place.view, path)
+
+
+def search(session: "Session", pattern: str) -> str:
+    """Find text in the project's files. Plain words; `|` separates alternatives."""
+    return file_tools.search(session.place.view, pattern)
+
+
+def run_command(session: "Session", command: str) -> str:
+    """Run a shell command in the project's folder."""
+    result = session.run(["sh", "-c", command])
+    return f"Exit code {result.code}.\n{result.output}"
+
+
+def tick_action(session: "Session", number: int) -> str:
+    """Tick one of the memo's actions as done. The first checkbox is number 1."""
+    session.edit_memo(lambda text: tick(text, number))
+    return f"Ticked action {number}."
+
+
+def send_memo(session: "Session", to: str, subject: str, body: str, actions: Lines = [], wait: bool = False) -> str:  # noqa: B006
+    """Write to another project. It is sent when you finish. With wait=true it goes now and you pause for the reply."""
+    data = compose(sender=session.assignment.node.name, to=[to], subject=subject, body=body, actions=actions)
+    written, _ = session.mailbox.outgoing()
+    name = next((name for name, same in written.items() if same == data), None)
+    if name is None and len(written) >= session.limits.memos_per_session:
+        raise Refused(f"This session has written its {len(written)} memos (memos_per_session). Send no more.")
+    if len(data) > session.limits.memo_bytes:
+        raise Refused("That memo is too long. Shorten it.")
+    prospect = session.assignment.vet(name or file_name(subject), data)
+    if name is None:
+        name = free_name(str(session.mailbox.folder / "outgoing" / file_name(subject))).rpartition("/")[2]
+        session.place.view.write(f"memos/outgoing/{name}", data)
+    if wait:
+        if faults := session.outgoing_faults():
+            raise Refused(f"Nothing can be sent yet: {'; '.join(faults)}.")
+        session.end(Ending("waiting", awaited=name))
+    return f"Written to memos/outgoing/{name}. {prospect}"
+
+
+def write_question(session: "Session", question: str) -> str:
+    """Ask the operator. This session ends, and the work goes on once there is an answer."""
+    if not question.strip():
+        raise Refused("The question is empty. Say what you need to know.")
+    session.end(Ending("question", question.strip()))
+    return "Asked."
+
+
+def finish(session: "Session", notes: str, blocked: bool = False) -> str:
+    """End the work, with notes on what was done. With blocked=true, on why it cannot be done."""
+    if notes.strip():
+        session.edit_memo(lambda text: add_notes(text, notes))
+    if blocked:
+        session.end(Ending("blocked", f"The agent is blocked: {notes.strip() or 'it gave no cause'}"))
+        return "The memo is held for the operator."
+    return session.claim_finished() or "The session is over."
+
+
+@dataclass(frozen=True)
+class Tool:
+    function: Callable[..., str]
+    granted: Callable[[Policy], bool] = lambda policy: True
+    acts: bool = True  # False: it only looks, so a session cut off after it can simply start again
+
+    @cached_property
+    def _arguments(self) -> type[BaseModel]:
+        _, *parameters = inspect.signature(self.function).parameters.values()
+        fields: dict[str, Any] = {
+            p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
+        }
+        config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+        return create_model(self.function.__name__, __config__=config, **fields)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        schema = self._arguments.model_json_schema()
+        kept = ("type", "items")
+        properties = {name: {k: v for k, v in p.items() if k in kept} for name, p in schema["properties"].items()}
+        parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
+        return ToolSpec(self.function.__name__, inspect.getdoc(self.function) or "", parameters)
+
+    def __call__(self, session: "Session", arguments: Mapping[str, Any]) -> str:
+        try:
+            checked = self._arguments.model_validate({k: v for k, v in arguments.items() if v is not None})
+        except ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            takes = ", ".join(self._arguments.model_fields)
+            raise Refused(f"Wrong arguments ({faults}). Call {self.spec.name}({takes}) again.") from None
+        return self.function(session, **dict(checked))
+
+
+TOOLS = (
+    Tool(read_file, acts=False),
+    Tool(write_file),
+    Tool(edit_file),
+    Tool(list_files, acts=False),
+    Tool(search, acts=False),
+    Tool(run_command, granted=lambda policy: policy.shell),
+    Tool(tick_action),
+    Tool(send_memo),
+    Tool(write_question),
+    Tool(finish),
+)

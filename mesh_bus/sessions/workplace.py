@@ -1,0 +1,68 @@
+"""The node as one session has it: what it sees, the processes it starts, and what it leaves behind."""
+
+import json
+import os
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from mesh_bus.config.load import Config
+from mesh_bus.config.registry import Node
+from mesh_bus.nodes.repo import obeyed_paths
+from mesh_bus.nodes.work import Changes, Work
+from mesh_bus.sandbox import protected, spawn
+from mesh_bus.sandbox.view import View
+from mesh_bus.text import slug
+
+
+def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
+    others = (other.path for other in config.registry.nodes.values() if other is not node)
+    return config.home.root, config.inbox, config.registry.file, *others
+
+
+class Workplace:
+    def __init__(self, config: Config, node: Node, session: str, work: Work) -> None:
+        self.home, self.session, self.work = config.home, session, work
+        self.policy = config.policy(node.name)
+        self.folder = config.home.session(session)
+        self.view = View(
+            root=node.path,
+            memos=self.folder / "memos",
+            hidden=hidden_from(config, node),
+            frozen=(*obeyed_paths(node.path), *work.frozen),
+            before_write=work.before_write,
+            after_write=work.after_write,
+        )
+        self._survey = self.folder / "protected.json"
+
+    @classmethod
+    def begin(cls, config: Config, node: Node, session: str, own: dict[str, str]) -> "Workplace":
+        mirror = config.home.run / "saved" / f"{slug(node.name)}-{node.path.stat().st_ino}"
+        work = Work.begin(node.path, config.home.session(session), mirror, hidden=hidden_from(config, node), own=own)
+        return cls(config, node, session, work)
+
+    @cached_property
+    def jail(self) -> spawn.Jail:
+        self.work.before_process()
+        before = protected.survey(self.view)
+        self._survey.write_text(json.dumps(sorted(before)))  # also the sign, after a crash, that a process ran
+        return spawn.Jail(
+            view=self.view,
+            session=self.home.marker(self.session),
+            protected=before,
+            sandbox=self.policy.sandbox,
+            network=self.policy.network,
+            env={name: os.environ[name] for name in self.policy.env if name in os.environ},
+            read_only=[self.home.root / Path(path).expanduser() for path in self.policy.read_only],
+        )
+
+    def run(self, argv: Sequence[str], deadline: float, stop: threading.Event) -> spawn.Result:
+        return spawn.run(self.jail, argv, deadline=deadline, stop=stop)
+
+    def leave(self) -> tuple[Changes, list[str]]:
+        """What the session changed, and the protected files that it made, which are now out of the node."""
+        ran = self._survey.exists()
+        before = json.loads(self._survey.read_text()) if ran else ()
+        planted = protected.move_out(self.view, before, self.folder / "protected") if ran else []
+        return self.work.end(only_written=not ran), planted

@@ -1,0 +1,187 @@
+"""A scratch mesh that tests drive as a user would: through files, git and the mesh-bus command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+
+from mesh_bus.demo.scripted import ScriptedModel, call, steps
+from mesh_bus.sandbox import spawn
+
+KEY = "sk-fake-0123456789abcdef"
+NODES = {"web": "harbor", "infra": "harbor", "books": "harbor", "orchard": "orchard"}
+FINISH = [call("tick_action", number=1), call("finish", notes="Did it.")]
+
+
+def memo(to="web", subject="Fix the footer", sender=None, actions=("Correct the year",), extra=""):
+    heads = {"From": sender, "To": to, "Subject": subject}
+    lines = [f"**{name}:** {value}" for name, value in heads.items() if value]
+    return "\n".join([*lines, extra, "", *(f"- [ ] {action}" for action in actions), ""])
+
+
+def until(condition, seconds=60):
+    """Wait for a condition. The limit is only there to end a test that has failed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+class Mesh:
+    def __init__(self, root, nodes=NODES):
+        self.root, self.home = root, root / "home"
+        self.inbox = self.home / "memos/incoming"
+        self.daemons = []
+        (root / "HOME").mkdir()
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(root / "HOME"), "LANG": "C.UTF-8", "MODEL_KEY": KEY}
+        self.config = {"agents": {}, "nodes": {}, "limits": {}}
+        self.registry = []
+        self.inbox.mkdir(parents=True)
+        for name, organization in nodes.items():
+            self.add(name, organization)
+        self.save()
+
+    def add(self, name, organization, path=None):
+        path = path or self.root / name
+        (path / "memos/incoming").mkdir(parents=True)
+        (path / "memos/outgoing").mkdir()
+        self.registry.append({"name": name, "path": str(path), "organization": organization})
+        self.write(self.home / "registry.yaml", yaml.safe_dump(self.registry))
+
+    def save(self):
+        self.write(self.home / "mesh.yaml", yaml.safe_dump(self.config))
+
+    def rules(self, *rules):
+        self.write(self.home / "routes.yaml", yaml.safe_dump({"rules": list(rules)}))
+
+    def agent(self, model, *nodes, name="scripted", price=(1, 1), **policy):
+        """Give nodes an agent on the scripted model, on auto unless the policy says otherwise."""
+        agent = {"model": "openai/scripted", "api_base": model.api_base, "api_key_env": "MODEL_KEY"}
+        self.config["agents"][name] = agent | ({"price": {"input": price[0], "output": price[1]}} if price else {})
+        for node in nodes:
+            self.config["nodes"][node] = {"agent": name, "autonomy": "auto", **policy}
+        self.save()
+
+    def limits(self, **limits):
+        self.config["limits"] |= limits
+        self.save()
+
+    def write(self, path, content):
+        """Rename a complete file into place."""
+        draft = self.root / "draft"
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        os.utime(draft, (time.time() - 10,) * 2)  # so that a scan with no event need not wait for quiet
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return draft.replace(path)
+
+    def drop(self, content, name="m.md", into=None):
+        """`into` is like "web/incoming". Default: the coordinator's inbox."""
+        return self.write((self.folder(into) if into else self.inbox) / name, content)
+
+    def folder(self, place):
+        node, _, part = place.partition("/")
+        return self.root / node / "memos" / part
+
+    def names(self, place):
+        return sorted(path.name for path in self.folder(place).glob("*") if path.is_file())
+
+    def command(self, *words):
+        return [sys.executable, "-m", "mesh_bus", *map(str, words), "--home", str(self.home)]
+
+    def cli(self, *words, code=0, stdin=None):
+        done = subprocess.run(self.command(*words), env=self.env, capture_output=True, text=True, input=stdin)
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done.stdout + done.stderr
+
+    def json(self, *words, code=0):
+        return json.loads(self.cli(*words, "--json", code=code))
+
+    def once(self):
+        return self.cli("run", "--once")
+
+    def start(self):
+        with (self.root / "daemon.err").open("a") as log:
+            daemon = subprocess.Popen(self.command("run"), env=self.env, stderr=log, start_new_session=True)
+        self.daemons.append(daemon)
+        self.settle()
+        return daemon
+
+    def settle(self):
+        """Wait until the daemon has dealt with everything before now, by having it sweep up some litter."""
+        probe = self.write(self.inbox / ".mesh-bus-probe.part", "")
+        wake = self.home / "mesh.yaml"
+        until(
+            lambda: (
+                self.daemons[-1].poll() is not None or not probe.exists() or os.utime(wake) or wake.open("a").close()
+            )
+        )
+        assert self.daemons[-1].poll() is None, (self.root / "daemon.err").read_text()
+
+    def stop(self, number=signal.SIGTERM):
+        daemon = self.daemons.pop()
+        daemon.send_signal(number)
+        return daemon.wait(60)
+
+    def rows(self, **wanted):
+        from mesh_bus.bus.views import rows
+        from mesh_bus.config.home import Home
+
+        return [row for row in rows(Home(self.home), everything=True) if wanted.items() <= row.items()]
+
+    def only(self, **wanted):
+        (row,) = self.rows(**wanted)
+        return row
+
+    def wait(self, **wanted):
+        return until(lambda: self.rows(**wanted))[0]
+
+    def events(self, kind=None):
+        from mesh_bus.audit.reading import newest_first
+
+        return [event for event in newest_first(self.home / "audit") if kind in (None, event["event"])][::-1]
+
+    def git(self, where, *words):
+        identity = ["-c", "user.name=Operator", "-c", "user.email=operator@example.com"]
+        done = subprocess.run(["git", "-C", self.root / where, *identity, *words], env=self.env, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode()
+
+    def repo(self, node, **files):
+        for name, text in {"README.md": "A project.\n", **files}.items():
+            self.write(self.root / node / name, text)
+        self.git(node, "init", "-q", "-b", "main")
+        self.git(node, "add", "-A")
+        self.git(node, "commit", "-qm", "Start")
+        return self.root / node
+
+    def questions(self):
+        return sorted((self.home / "questions/open").glob("*.md"))
+
+
+@pytest.fixture
+def mesh(tmp_path):
+    made = Mesh(tmp_path.resolve())
+    yield made
+    while made.daemons:
+        made.stop(signal.SIGKILL)
+    log = made.root / "daemon.err"
+    assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel(steps(FINISH)) as served:
+        yield served
+
+
+@pytest.fixture
+def sandbox():
+    if why := spawn.missing():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
