@@ -3,9 +3,14 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_LANES = 8
 
 
 def write(path: str | Path, data: bytes) -> None:
@@ -24,12 +29,27 @@ def write_all(fd: int, data: bytes) -> None:
 
 def sync(paths: Iterable[str | Path]) -> None:
     """Flush files and folders to the disk."""
-    for path in paths:
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+    overlap(_sync, list(paths))
+
+
+def _sync(path: str | Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def overlap(work: Callable[[T], object], items: list[T]) -> None:
+    """Do something that waits for the disk to each item. A disk serves many at once in little more time than one."""
+    if len(items) < 2 * _LANES:
+        for item in items:
+            work(item)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_LANES) as pool:
+        list(pool.map(lambda lane: [work(item) for item in items[lane::_LANES]], range(_LANES)))
 
 
 def replace(file: Path, data: bytes, *, durable: bool = False) -> None:

@@ -115,7 +115,7 @@ class Mesh:
 
     def settle(self):
         """Wait until the daemon has dealt with everything before now, by having it sweep up some litter."""
-        probe = self.write(self.inbox / ".mesh-bus-probe.part", "")
+        probe = self.write(self.inbox.parent / ".mesh-bus-probe.part", "")
         wake = self.home / "mesh.yaml"
         until(
             lambda: (

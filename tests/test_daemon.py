@@ -93,7 +93,7 @@ def test_kill_9_at_random_moments_of_a_burst_delivers_each_memo_exactly_once(mes
     for _ in range(8):
         size = journal.stat().st_size
         daemon = subprocess.Popen(mesh.command("run", "--once"), env=mesh.env, start_new_session=True)
-        while daemon.poll() is None and not [n for n in os.listdir(mesh.folder("web/incoming")) if n[0] == "."]:
+        while daemon.poll() is None and not [n for n in os.listdir(mesh.folder("web")) if n[0] == "."]:
             if not journal.exists() or journal.stat().st_size != size:
                 break
         time.sleep(chance.uniform(0, 0.12))
@@ -103,5 +103,5 @@ def test_kill_9_at_random_moments_of_a_burst_delivers_each_memo_exactly_once(mes
     found = [(node, path.read_text()) for node in nodes for path in mesh.folder(f"{node}/incoming").iterdir()]
     assert sorted(found) == sorted(expected)
     assert len(mesh.rows(state="waiting")) == len(mesh.rows()) == len(expected)
-    assert not [*mesh.inbox.iterdir(), *mesh.root.glob("*/memos/outgoing/*")]
+    assert not [*mesh.inbox.iterdir(), *mesh.root.glob("*/memos/outgoing/*"), *mesh.root.glob("*/memos/.*")]
     assert mesh.json("audit", "verify")["uncommitted"] == 0

@@ -102,7 +102,7 @@ def test_nothing_but_the_gate_archives_and_nothing_is_sent_without_it(mesh, mode
     assert reasons.keys() == CHEATS.keys()
     assert "Correct the year" in reasons["deletes it"]
     assert "Completion Notes" in reasons["only comments"]
-    assert "No access." in reasons["is blocked"]
+    assert "No access" in reasons["is blocked"]
     assert "turns_per_session" in reasons["loops"]
     assert mesh.names("web/archive") == mesh.names("infra/incoming") == mesh.names("web/outgoing") == []
     assert "[x]" in (mesh.folder("web/incoming") / "only comments.md").read_text()

@@ -95,7 +95,7 @@ class Totals:
             case "paused" | "stopped":
                 self._pause(node, event)
             case "resumed":
-                self.paused = dict.fromkeys(event["still_paused"], event["by"])
+                self.paused = dict.fromkeys(event["still_paused"], str(event["by"]))
             case "obstacle":
                 self.obstacles[node] = event["reason"]
             case "obstacle_gone":

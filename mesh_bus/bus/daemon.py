@@ -25,7 +25,7 @@ from mesh_bus.errors import MeshError
 from mesh_bus.memos import files
 from mesh_bus.sandbox.processes import end_sessions
 
-BATCH = 200  # files in one transaction: they share its flushes, and commands wait for it
+BATCH = 400  # files in one transaction: they share its flushes, and commands wait for it
 SWEEP = 60.0  # seconds between scans of everything
 POLL = 2.0  # seconds between looks at what sends no event: a missing folder, a person's own CLI, a resting agent
 SETTLE = 0.1  # seconds for which lost events and new questions are gathered
@@ -192,10 +192,9 @@ class Daemon:
             if self._reconsider:
                 learn.reconsider(bus)
             self._watch(anew=anew)
+            moves.sweep(bus.store, bus.folders)
             for folder in bus.folders:
-                names = folders.names_in(folder)
-                moves.sweep(bus.store, folder, names)
-                fresh = [f"{folder}/{name}" for name in names if files.is_memo(name)]
+                fresh = [f"{folder}/{name}" for name in folders.names_in(folder) if files.is_memo(name)]
                 for path in sorted((path for path in fresh if path not in bus.ledger.by_path), key=_age):
                     self.due.setdefault(path, False)
             for record in list(bus.ledger.open.values()):

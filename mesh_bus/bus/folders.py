@@ -52,6 +52,13 @@ def make(path: str, home: Path | None = None) -> None:
         os.mkdir(path)
 
 
+def scratch(folder: str) -> str:
+    """Where files in mid-move to or from a folder are: above it if possible, where nobody looks for memos."""
+    parent, name = os.path.split(folder)
+    ours = name in _PARTS and parent.endswith("/memos")
+    return parent if ours and os.stat(parent).st_dev == os.stat(folder).st_dev else folder
+
+
 def names_in(path: str) -> list[str]:
     try:
         return os.listdir(path)

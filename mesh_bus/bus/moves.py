@@ -5,6 +5,8 @@ moment of truth: before it the staged file is litter, and after it the move is r
 """
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from mesh_bus import disk
@@ -38,10 +40,10 @@ def free_name(store: Store, wanted: str) -> str:
 
 
 def stage(store: Store, data: bytes, to: str, beside: str) -> Staged:
-    """Write the bytes for the path `to`. They wait in the watched folder `beside`, where litter is swept up."""
+    """Write the bytes for the path `to`. They wait by the watched folder `beside`, where litter is swept up."""
     for folder in {beside, os.path.dirname(to)}:
         folders.make(folder)
-    part = f"{beside}/{files.SCRATCH}{os.urandom(6).hex()}.part"
+    part = f"{folders.scratch(beside)}/{files.SCRATCH}{os.urandom(6).hex()}.part"
     disk.write(part, data)
     store.rely_on(part)
     return Staged(part, files.stamp(part) or "", to)
@@ -51,27 +53,31 @@ def finish(store: Store) -> None:
     """Do the file work that the journal has promised. What cannot be done now stays promised."""
     moves = list(store.ledger.totals.moves)
     stuck: dict[str, str] = {}
-    left, changed = [], set()
+    left, changed, spent = [], set(), list[str]()
     for index, move in enumerate(moves):
         try:
             if move["memo"] not in stuck:  # its later moves build on the earlier
-                changed |= _finish(store, move)
+                changed |= _finish(store, move, spent)
         except OSError as error:
             stuck[move["memo"]] = str(error)
         if move["memo"] in stuck:
             left.append(index)
     if len(left) < len(moves) or stuck != store.ledger.totals.stuck:
+        disk.overlap(_discard, spent)
         disk.sync(filter(os.path.isdir, changed))
         store.record("moved", left=left, stuck=stuck)
 
 
-def _finish(store: Store, move: Move) -> set[str]:
+def _finish(store: Store, move: Move, spent: list[str]) -> set[str]:
+    """Returns the folders that it changed, and adds to `spent` the files that are no longer needed."""
     part = move.get("part")
     if "remove" in move:
-        claimed = f"{os.path.dirname(move['remove'])}/{files.SCRATCH}{move['memo']}.old"
+        claimed = (
+            f"{folders.scratch(os.path.dirname(move['remove']))}/{files.SCRATCH}{move['memo']}-{move['stamp']}.old"
+        )
         if files.claim(move["remove"], move["stamp"], claimed):
             if part or "to" not in move:
-                os.unlink(claimed)
+                spent.append(claimed)
             else:
                 part = claimed
     if part and (got := files.publish(part, move["to"])) != move["to"]:
@@ -81,9 +87,15 @@ def _finish(store: Store, move: Move) -> set[str]:
     return {os.path.dirname(path) for path in (move.get("remove"), move.get("to")) if path}
 
 
-def sweep(store: Store, folder: str, names: list[str]) -> None:
+def _discard(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def sweep(store: Store, watched: Iterable[str]) -> None:
     """Delete what was staged for a journal line that a crash prevented."""
     promised = {move.get("part") for move in store.ledger.totals.moves}
-    for name in names:
-        if name.startswith(files.SCRATCH) and name.endswith(".part") and f"{folder}/{name}" not in promised:
-            os.unlink(f"{folder}/{name}")
+    for folder in {folders.scratch(path) for path in watched if os.path.isdir(path)}:
+        for name in folders.names_in(folder):
+            if name.startswith(files.SCRATCH) and name.endswith(".part") and f"{folder}/{name}" not in promised:
+                os.unlink(f"{folder}/{name}")

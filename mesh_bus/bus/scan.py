@@ -2,7 +2,6 @@
 
 import os
 from datetime import datetime
-from pathlib import Path
 
 from mesh_bus.audit.record import Record
 from mesh_bus.audit.store import sha_of
@@ -33,7 +32,7 @@ class Scan:
         self.bus = bus
         self._moving = {move.get(key) for move in bus.totals.moves for key in ("remove", "to")}
         self._archives: dict[str, list[os.DirEntry[str]]] = {}
-        self._tracked: dict[Path, frozenset[str]] = {}
+        self._tracked: dict[str, frozenset[str] | None] = {}
 
     def look(self, path: str, *, at_once: bool = False, again: bool = False) -> None:
         """Bring the ledger up to date with one path, or raise Incomplete to be called `again` in a moment."""
@@ -58,7 +57,7 @@ class Scan:
 
     def _present(self, folder: Folder, path: str, stamp: str, record: Record | None, *, at_once: bool) -> None:
         bus, node = self.bus, folder.origin.node
-        if node and checkout_running(bus.config.registry.nodes[node].path):
+        if node and self._tracked_in(node) is None:
             raise Incomplete(files.QUIET, is_open=True)  # git writes the files first and its index last
         content: bytes | Unreadable
         try:
@@ -101,12 +100,16 @@ class Scan:
             return f"It is backlog: it was in {node} before the bus could run anything there"
         if sha and folder.origin.place == "incoming" and self.bus.ledger.has_finished(node, sha):
             return f"{node} has already finished a memo with these very bytes"
-        root = self.bus.config.registry.nodes[node].path
-        if root not in self._tracked:
-            self._tracked[root] = tracked_memos(root)
-        if path.removeprefix(f"{root}/") in self._tracked[root]:
+        if f"memos/{folder.origin.place}/{os.path.basename(path)}" in (self._tracked_in(node) or ()):
             return "Git tracks it, so a pull or a checkout may have brought it"
         return ""
+
+    def _tracked_in(self, node: str) -> frozenset[str] | None:
+        """The memos that a node's git tracks, or None while git is at work there."""
+        if node not in self._tracked:
+            root = self.bus.config.registry.nodes[node].path
+            self._tracked[node] = None if checkout_running(root) else tracked_memos(root)
+        return self._tracked[node]
 
     def _vanished(self, folder: Folder, record: Record, *, again: bool) -> None:
         if not again and "missing" not in record.holds:

@@ -124,8 +124,6 @@ def publish(part: str, to: str) -> str:
 
 def claim(path: str, expected: str, claimed: str) -> bool:
     """Take a file from under its name, unless it has changed. Deleting by name could hit a newer memo."""
-    if not os.path.isdir(os.path.dirname(path)):
-        raise FileNotFoundError(errno.ENOENT, "Its folder is missing", path)
     if stamp(path) == expected:
         with suppress(FileNotFoundError):
             os.rename(path, claimed)

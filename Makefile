@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# An editable install holds a copy of the four data folders, so a change to them installs again.
+INPUTS := pyproject.toml constraints.txt $(shell find nodes routing adapters config -type f)
+INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint bench
+
+demo: .venv/run.stamp
+	$(BIN)/mesh-bus demo $(if $(MODEL),--model $(MODEL))
+
+test: .venv/dev.stamp
+	$(BIN)/pytest -q -n 3
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict mesh_bus
+	$(BIN)/lint-imports
+
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/run.stamp: $(INPUTS) | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/%.stamp: $(INPUTS) | $(BIN)/pip
+	$(INSTALL) ".[$*]"
+	touch $@ .venv/run.stamp

@@ -1,0 +1,86 @@
+"""Delivery: at rest, one memo at a time, and in a burst beside two task queues."""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+
+import psutil
+
+from benchmarks.rig import percentile, report, rig, wait
+
+BURST = 3000
+ROUNDS = 3
+
+
+def idle():
+    with rig() as mesh, mesh.daemon() as daemon:
+        time.sleep(2)
+        process, head = psutil.Process(daemon.pid), mesh.git("home", "rev-parse", "HEAD")
+        before, children = process.cpu_times(), 0
+        for _ in range(650):  # long enough for the slow scan
+            children += len(process.children())
+            time.sleep(0.1)
+        after = process.cpu_times()
+        report("idle, 44 nodes: memory", process.memory_info().rss / 1e6, "MB", at_most=70)
+        report("idle, 44 nodes: share of a core", (sum(after[:2]) - sum(before[:2])) / 65 * 100, "%")
+        report("idle, 44 nodes: subprocesses seen", children + (after[2:4] != before[2:4]), "", at_most=0)
+        report(
+            "idle, 44 nodes: commits", int(mesh.git("home", "rev-list", "--count", f"{head.strip()}..")), "", at_most=0
+        )
+
+
+def time_deliveries(mesh, senders, count=600):
+    """Milliseconds from the rename to the file in the recipient's inbox. Each sender sends three in a row."""
+    times = []
+    for number in range(count):
+        file, dropped, delivered = mesh.draft(senders[number // 3 % len(senders)])
+        time.sleep(random.choice([0, 0.005, 0.02, 0.02, 0.15]))  # some meet a commit in progress
+        started = time.perf_counter()
+        file.rename(dropped)
+        wait(delivered.exists, pause=0.0001)
+        times.append((time.perf_counter() - started) * 1000)
+    return times
+
+
+def report_latency(what, times):
+    report(f"{what}: p50", percentile(times, 50), "ms", at_most=5)
+    report(f"{what}: p99", percentile(times, 99), "ms", at_most=25)
+
+
+def latency():
+    with rig() as mesh, mesh.daemon():
+        report_latency("rename-in to delivered, 44 nodes", time_deliveries(mesh, range(44)))
+
+
+def _burst():
+    with rig() as mesh, mesh.daemon():
+        drafts = [mesh.draft(number % 44) for number in range(BURST)]
+        os.sync()
+        started = time.perf_counter()
+        for file, dropped, _ in drafts:
+            file.rename(dropped)
+        for _, _, delivered in drafts:
+            wait(delivered.exists, pause=0.01)
+        wait(mesh.committed, pause=0.01)
+        return BURST / (time.perf_counter() - started)
+
+
+def _peer(name):
+    os.sync()
+    output = subprocess.run(
+        [sys.executable, "-m", "benchmarks.peers", name, str(BURST)], capture_output=True, check=True
+    )
+    return float(output.stdout.split()[-1])
+
+
+def burst():
+    rounds = [(_burst(), _peer("dbos"), _peer("huey")) for _ in range(ROUNDS)]
+    ours, dbos, huey = map(statistics.median, zip(*rounds, strict=True))
+    report(f"burst of {BURST:,} on 44 nodes, until committed", ours, "/s")
+    report("  DBOS on SQLite, WAL, 10 ms poll", dbos, "/s")
+    report("  SqliteHuey with fsync, 1 ms poll", huey, "/s")
+    report("  mesh-bus over DBOS", ours / dbos, "times", at_least=3)
+    report("  mesh-bus over huey", ours / huey, "times")
