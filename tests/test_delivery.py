@@ -8,6 +8,12 @@ from pathlib import Path
 import pytest
 from conftest import memo, until
 
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.learn import learn_nodes
+from mesh_bus.bus.scan import Scan
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
+
 
 def test_a_memo_is_delivered_unchanged_and_committed(mesh):
     data = memo(sender="infra").replace("\n", "\r\n").encode("utf-16")
@@ -266,3 +272,15 @@ def test_a_reply_by_hand_joins_its_thread_and_may_cross_back(mesh):
     mesh.once()
     assert mesh.only(to="web", state="waiting")["thread"] == first["thread"]
     assert mesh.only(state="held")["subject"] == "Something else"
+
+
+def test_an_edit_in_the_instant_of_delivery_is_a_new_memo_and_does_not_reach_the_recipient(mesh):
+    path = mesh.drop(memo())
+    bus = Bus(load(Home(mesh.home)))
+    with bus.transaction():
+        learn_nodes(bus)
+        Scan(bus).look(str(path))
+        path.write_text(memo(to="orchard", subject="Private"))
+    assert (mesh.folder("web/incoming") / "m.md").read_text() == memo()
+    mesh.once()
+    assert {(row["to"], row["subject"]) for row in mesh.rows()} == {("web", "Fix the footer"), ("orchard", "Private")}

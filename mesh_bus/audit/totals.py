@@ -46,6 +46,7 @@ class Move(TypedDict):
     stamp: NotRequired[str]
     part: NotRequired[str]  # a staged file to give the name `to`; with none, the removed file gets it
     to: NotRequired[str]
+    linked: NotRequired[str]  # the sha of `part`, if that is a hard link to `remove`
 
 
 class Commit(TypedDict):

@@ -7,9 +7,11 @@ moment of truth: before it the staged file is litter, and after it the move is r
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from mesh_bus import disk
+from mesh_bus.audit.record import Record
 from mesh_bus.audit.store import Store
 from mesh_bus.audit.totals import Move
 from mesh_bus.bus import folders
@@ -21,12 +23,15 @@ class Staged(NamedTuple):
     part: str
     stamp: str
     to: str
+    linked: str = ""  # the sha of its bytes, if it is only a second name for the file that it replaces
 
     def facts(self, memo: str, replaces: tuple[str, str] | None = None) -> dict[str, object]:
         """For the journal line that makes this the file of a memo, perhaps in place of a path with a stamp."""
         move = Move(memo=memo, part=self.part, to=self.to)
         if replaces:
             move["remove"], move["stamp"] = replaces
+        if self.linked:
+            move["linked"] = self.linked
         return {"path": self.to, "stamp": self.stamp, "move": move}
 
 
@@ -39,14 +44,21 @@ def free_name(store: Store, wanted: str) -> str:
     return files.free_name(wanted, lambda path: path in ledger.by_path or path in (archived or ()))
 
 
-def stage(store: Store, data: bytes, to: str, beside: str) -> Staged:
-    """Write the bytes for the path `to`. They wait by the watched folder `beside`, where litter is swept up."""
+def stage(store: Store, data: bytes, to: str, beside: str, same_as: Record | None = None) -> Staged:
+    """Write the bytes for the path `to`. They wait by the watched folder `beside`, where litter is swept up.
+
+    If they are those of a memo that is moving there, its file is linked instead, which takes half the time.
+    """
     for folder in {beside, os.path.dirname(to)}:
         folders.make(folder)
     part = f"{folders.scratch(beside)}/{files.SCRATCH}{os.urandom(6).hex()}.part"
-    disk.write(part, data)
+    if same_as and files.link(same_as.path, same_as.stamp, part):
+        staged = Staged(part, same_as.stamp, to, same_as.sha)
+    else:
+        disk.write(part, data)
+        staged = Staged(part, files.stamp(part) or "", to)
     store.rely_on(part)
-    return Staged(part, files.stamp(part) or "", to)
+    return staged
 
 
 def finish(store: Store) -> None:
@@ -80,6 +92,9 @@ def _finish(store: Store, move: Move, spent: list[str]) -> set[str]:
                 spent.append(claimed)
             else:
                 part = claimed
+        elif part and "linked" in move and os.path.lexists(part):
+            # The source was edited or taken elsewhere meanwhile, and what is delivered must be what was routed.
+            disk.replace(Path(part), store.copy(move["linked"]), durable=True)
     if part and (got := files.publish(part, move["to"])) != move["to"]:
         record = store.ledger.get(move["memo"])
         if record.path == move["to"]:

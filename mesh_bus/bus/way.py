@@ -135,7 +135,7 @@ def _prepare(
                 holds["duplicate"] = f"{route.node} seems to have had {name_of(record)} already"
         else:
             try:
-                ready.append((route, _stage(bus, record, memo, data, route)))
+                ready.append((route, _stage(bus, record, memo, data, route, only=len(routes) == 1)))
             except OSError as error:
                 delays.append(f"The memo folders of {route.node} cannot be written ({error.strerror}): mend that")
     return ready, delays
@@ -158,11 +158,11 @@ def _carried_by_hand(bus: Bus, record: Record, data: bytes, route: Route) -> boo
     return bus.ledger.has_finished(route.node, record.sha)
 
 
-def _stage(bus: Bus, record: Record, memo: Memo, data: bytes, route: Route) -> Staged:
+def _stage(bus: Bus, record: Record, memo: Memo, data: bytes, route: Route, *, only: bool) -> Staged:
     memos = _memos_of(bus, route.node)
     needs_work = not route.cc and not threads.only_answers(bus, record, memo, route.node)
     to = moves.free_name(bus.store, f"{memos}/{'incoming' if needs_work else 'archive'}/{name_of(record)}")
-    return moves.stage(bus.store, data, to, f"{memos}/incoming")
+    return moves.stage(bus.store, data, to, f"{memos}/incoming", record if only else None)
 
 
 def _copy(bus: Bus, record: Record, route: Route) -> Record:

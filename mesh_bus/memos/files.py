@@ -100,6 +100,19 @@ def free_name(path: str, taken: Callable[[str], bool] = lambda path: False) -> s
     return candidate
 
 
+def link(path: str, expected: str, second: str) -> bool:
+    """Give an unchanged file a second name, unless it has one already or the filesystem will not."""
+    try:
+        os.link(path, second, follow_symlinks=False)
+    except OSError:
+        return False
+    status = os.lstat(second)
+    if status.st_nlink == 2 and _stamp(status) == expected:
+        return True
+    os.unlink(second)
+    return False
+
+
 def publish(part: str, to: str) -> str:
     """Give a file its name, overwriting nothing. Returns the name that it got."""
     while True:
