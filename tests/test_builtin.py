@@ -16,7 +16,8 @@ import yaml
 from mesh_bus.adapters import builtin, faults, keys
 from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
 from mesh_bus.adapters.models import Models
-from mesh_bus.config.mesh import Agent, Mesh, Price
+from mesh_bus.config.agents import Agent, Price
+from mesh_bus.config.mesh import Mesh
 from mesh_bus.demo import wire_anthropic, wire_gemini, wire_openai
 from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call, steps
 from mesh_bus.sandbox import spawn

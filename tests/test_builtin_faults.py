@@ -8,7 +8,7 @@ import pytest
 from mesh_bus.adapters import keys, lines
 from mesh_bus.adapters.catalog import Listing
 from mesh_bus.adapters.faults import LONGEST_REST, PATIENCE, Backoff, Fault, Kind, retry_after, verdict
-from mesh_bus.config.mesh import Price
+from mesh_bus.config.agents import Price
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from mesh_bus.adapters.faults import Backoff, Fault, Kind, verdict
 from mesh_bus.adapters.history import History
 from mesh_bus.adapters.lines import Json, encode
 from mesh_bus.adapters.models import Models
-from mesh_bus.config.mesh import Agent
+from mesh_bus.config.agents import Agent
 
 REFUSED = Usage(0, 0.0)
 

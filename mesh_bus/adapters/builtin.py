@@ -5,7 +5,7 @@ from mesh_bus.adapters.contract import Failed, Harness
 from mesh_bus.adapters.history import History
 from mesh_bus.adapters.models import Models
 from mesh_bus.adapters.replies import Reply, ToolCall, read_reply
-from mesh_bus.config.mesh import Agent
+from mesh_bus.config.agents import Agent
 
 WARN_AT, FAIL_AT = 3, 6  # turns in a row with the same calls and the same results
 _REPEATING = "\n\nYou have done exactly this {} times in a row, with the same result. Do something else, or finish."

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mesh_bus.config.mesh import Price
+from mesh_bus.config.agents import Price
 
 # Not the rates for batches, priority or long-lived caches, which the bus never asks for.
 _ABOVE = r"(?:_above_(\d+)k_tokens)?"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mesh_bus.config.mesh import Price
+from mesh_bus.config.agents import Price
 from mesh_bus.errors import MeshError
 
 
@@ -67,6 +67,9 @@ class Harness(Protocol):
 
     def spend(self, usage: Usage | None) -> None:
         """Settle the reservation. None: the call was cut off, so all of it counts. No tokens: it was not a turn."""
+
+    def acting(self) -> None:
+        """The agent has begun to use tools of its own, so from now on a session that is cut off is held."""
 
     def note(self, kind: str, **fields: object) -> None:
         """Add an entry to the transcript. Tool calls and their results are noted by the harness."""

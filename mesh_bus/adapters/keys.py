@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from mesh_bus.adapters.contract import Unavailable
-from mesh_bus.config.mesh import Agent
+from mesh_bus.config.agents import Agent
 
 DUMMY = "no-key-needed"
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.I)

@@ -13,7 +13,7 @@ from mesh_bus.adapters import keys, lines
 from mesh_bus.adapters.catalog import Listing
 from mesh_bus.adapters.faults import Fault
 from mesh_bus.adapters.lines import Json
-from mesh_bus.config.mesh import Agent
+from mesh_bus.config.agents import Agent
 from mesh_bus.sandbox import spawn
 
 STARTUP_SECONDS = 120.0

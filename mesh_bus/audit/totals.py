@@ -57,6 +57,14 @@ class Commit(TypedDict):
     message: str
 
 
+class Standing(TypedDict):
+    """A schedule, as the last journal line that has `schedule` and `standing` left it."""
+
+    last: float  # it is not due for any time up to this one
+    memos: list[str]  # of its last firing
+    paused: bool
+
+
 @dataclass
 class Totals:
     nodes: dict[str, Known] = field(default_factory=dict)
@@ -71,12 +79,15 @@ class Totals:
     moves: list[Move] = field(default_factory=list)
     stuck: dict[str, str] = field(default_factory=dict)  # memo -> why its move has failed so far
     commits: dict[str, tuple[str, Commit, str]] = field(default_factory=dict)  # memo -> node, commit, last problem
+    schedules: dict[str, Standing] = field(default_factory=dict)
     closed: dict[str, int] = field(default_factory=dict)  # by state
 
     def apply(self, event: Event) -> None:
         node = event["node"]
         if "move" in event:
             self.moves.append(event["move"])
+        if "standing" in event:
+            self.schedules[event["schedule"]] = event["standing"]
         if "commit" in event:
             self.commits[event["memo"]] = (node, event["commit"], "")
         match event["event"]:

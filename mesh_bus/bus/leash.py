@@ -8,7 +8,7 @@ from pathlib import Path
 from mesh_bus.adapters.contract import Unavailable
 from mesh_bus.audit.record import Record
 from mesh_bus.bus.bus import Bus
-from mesh_bus.config.mesh import Agent
+from mesh_bus.config.agents import Agent
 from mesh_bus.sandbox.processes import operators_at_work
 from mesh_bus.sessions.budget import month_left, month_reason, within
 

@@ -34,7 +34,7 @@ def status(home: Home) -> dict[str, Any]:
     oldest = min((each for each in rows if each["state"] == "waiting"), key=lambda each: each["since"], default=None)
     early = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.archived_early()]
     unread, other = _files(bus)
-    problems = [*_problems(bus), *(f"Memo {each['id']} was archived early: {each['path']}" for each in early)]
+    problems = [*problems_in(bus), *(f"Memo {each['id']} was archived early: {each['path']}" for each in early)]
     if strays:
         problems.append(f"Session processes with no record are alive ({strays}): `mesh-bus stop` ends them.")
     return {
@@ -48,7 +48,7 @@ def status(home: Home) -> dict[str, Any]:
             for session, facts in running.items()
         ],
         "counts": {state: counts[state] for state in OPEN + CLOSED},
-        "spend": _spend(bus),
+        "spend": spend(bus),
         "problems": problems,
         "nodes": len(bus.config.registry.nodes),
         "audit_lag": _lag(bus),
@@ -59,13 +59,13 @@ def status(home: Home) -> dict[str, Any]:
     }
 
 
-def _spend(bus: Bus) -> dict[str, Any]:
+def spend(bus: Bus) -> dict[str, Any]:
     month = bus.store.now()[:7]
     spends = bus.totals.spend.get(month, {}).values()
-    usd, unpriced = sum(spend["usd"] for spend in spends), sum(spend["unpriced_tokens"] for spend in spends)
+    usd, unpriced = sum(each["usd"] for each in spends), sum(each["unpriced_tokens"] for each in spends)
     return {
         "usd": None if unpriced and not usd else round(usd, 6),  # unpriced is never shown as $0
-        "tokens": sum(spend["tokens"] for spend in spends),
+        "tokens": sum(each["tokens"] for each in spends),
         "unpriced_tokens": unpriced,
         "month": month,
         "usd_per_month": bus.config.mesh.limits.usd_per_month,
@@ -95,7 +95,7 @@ def _files(bus: Bus) -> tuple[int, int]:
     return unread, other
 
 
-def _problems(bus: Bus) -> Iterator[str]:
+def problems_in(bus: Bus) -> Iterator[str]:
     totals = bus.totals
     yield from bus.config.problems
     for node in bus.config.registry.nodes.values():

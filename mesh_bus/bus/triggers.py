@@ -56,21 +56,15 @@ def operation(home: Home, said: str = "", *, needs_config: bool = True) -> Itera
 def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str | None = None) -> list[Record]:
     """Drop a memo in the coordinator's inbox and route it. Returns each recipient's copy."""
     with operation(home) as bus:
-        origin, inbox = Origin("inbox"), str(bus.config.inbox)
         if len(data) > bus.byte_limit(None):
             raise MeshError(f"The memo has {len(data):,} bytes and memo_bytes is {bus.byte_limit(None):,}. Not sent.")
         if sender:
             bus.router.find(sender)  # a misspelt one would pass for the operator, who may write anywhere
-        decision = bus.router.decide(parse(data), name, origin)
+        decision = bus.router.decide(parse(data), name, Origin("inbox"))
         if "address" in decision.holds:
             raise MeshError(f"Not sent. {decision.reason}")
-        folders.make(inbox, home.root)
-        staged = moves.stage(bus.store, data, moves.free_name(bus.store, f"{inbox}/{name}"), inbox)
-        facts = staged.facts(memo := way.new_id()) | {"by": operator()}
-        if run:
-            facts["approval"] = Approval(by=operator(), time=bus.store.now(), overrides=False)
-        first = way.receive(bus, memo, origin, data, **facts).first
-        return sorted((r for r in bus.ledger.unsaved.values() if r.first >= first), key=lambda r: r.node or "")
+        approval = Approval(by=operator(), time=bus.store.now(), overrides=False) if run else None
+        return way.post(bus, name, data, by=operator(), approval=approval)
 
 
 def approve(home: Home, memos: list[str]) -> list[Record]:

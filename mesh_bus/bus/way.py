@@ -37,6 +37,15 @@ def receive(bus: Bus, memo_id: str, origin: Origin, content: bytes | Unreadable,
     return record
 
 
+def post(bus: Bus, name: str, data: bytes, **facts: object) -> list[Record]:
+    """Drop a memo in the coordinator's inbox, and route it at once. Returns each recipient's copy."""
+    inbox = str(bus.config.inbox)
+    folders.make(inbox, bus.home.root)
+    staged = moves.stage(bus.store, data, moves.free_name(bus.store, f"{inbox}/{name}"), inbox)
+    first = receive(bus, memo := new_id(), Origin("inbox"), data, **staged.facts(memo), **facts).first
+    return sorted((r for r in bus.ledger.unsaved.values() if r.first >= first), key=lambda r: r.node or "")
+
+
 def receive_edit(bus: Bus, record: Record, content: bytes | Unreadable, **facts: object) -> None:
     """Take in a change that somebody made to a memo. It keeps its id, and loses its approval."""
     memo, described = _describe(bus, content)

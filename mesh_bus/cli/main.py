@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from mesh_bus.cli import triggers, views
+from mesh_bus.cli import agents, console, factory, harness, overview, schedules, service, triggers, views
 from mesh_bus.errors import MeshError
 from mesh_bus.text import printable
 
@@ -13,13 +13,13 @@ app = typer.Typer(
     help="Carries memos between projects, and runs agents on them under a leash.",
     epilog="Example: mesh-bus demo",
     no_args_is_help=True,
-    add_completion=False,
+    add_completion=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(triggers.app)
-app.add_typer(views.app)
+for commands in (triggers, views, overview, factory, schedules, harness, agents, console, service):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

@@ -1,10 +1,8 @@
 """mesh.yaml: what may run."""
 
-import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -14,29 +12,15 @@ from pydantic import (
     model_validator,
 )
 
-from mesh_bus.config.schema import Invalid, Section, Strict, Text, did_you_mean, listed
-
-
-def _variable(name: str) -> str:
-    # Some vendors' keys are made of letters, digits and _ too; their length and mix give them away.
-    like_a_key = len(name) > 24 and re.search("[a-z]", name) and re.search("[0-9]", name)
-    if like_a_key or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("must be the name of an environment variable, such as ANTHROPIC_API_KEY, and not its value")
-    return name
-
-
-def _command(value: object) -> object:
-    if isinstance(value, str) or not value:
-        raise ValueError("each command is a list of words, as in `checks: [[make, test]]`")
-    return value
+from mesh_bus.config.agents import Agent
+from mesh_bus.config.outside import Sync
+from mesh_bus.config.schema import Command, Invalid, Section, Strict, Text, Variable, did_you_mean, listed
+from mesh_bus.config.tasks import Schedule, TaskType
+from mesh_bus.config.tools import Tool
 
 
 def _agents(value: object) -> object:
     return () if value in ("none", "None") else listed(value)
-
-
-Variable = Annotated[str, AfterValidator(_variable)]
-Command = Annotated[tuple[str, ...], BeforeValidator(_command)]
 
 
 class Limits(Strict):
@@ -52,22 +36,6 @@ class Limits(Strict):
     memo_bytes: PositiveInt = 2_000_000
 
 
-class Price(Strict):
-    """USD per million tokens."""
-
-    input: NonNegativeFloat
-    output: NonNegativeFloat
-
-
-class Agent(Strict):
-    model: Text
-    api_base: str | None = None
-    api_key_env: Variable | None = None
-    price: Price | None = None
-    max_tokens: PositiveInt = 8192
-    seconds_per_call: PositiveFloat = 600
-
-
 class Policy(Strict):
     """What may run in one node."""
 
@@ -79,6 +47,10 @@ class Policy(Strict):
     env: Annotated[tuple[Variable, ...], BeforeValidator(listed)] = ()
     read_only: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
     checks: Annotated[tuple[Command, ...], BeforeValidator(listed)] = ()
+    prepare: Annotated[tuple[Command, ...], BeforeValidator(listed)] = ()
+    tools: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
+    push: bool = False
+    oversees: bool = False
     limits: Limits = Limits()
 
 
@@ -93,6 +65,21 @@ class Mesh(Strict):
     nodes: Section[dict[str, Policy]] = Field(default_factory=dict)
     organizations: Section[dict[str, Organization]] = Field(default_factory=dict)
     limits: Limits = Limits()
+    types: Section[dict[str, TaskType]] = Field(default_factory=dict)
+    tools: Section[dict[str, Tool]] = Field(default_factory=dict)
+    schedules: Annotated[tuple[Schedule, ...], BeforeValidator(listed)] = ()
+    notify: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
+    notify_bodies: bool = False
+    sync: Sync | None = None
+
+    @model_validator(mode="after")
+    def _tools_exist(self) -> Self:
+        used = [(("nodes", node, "tools"), tool) for node, policy in self.nodes.items() for tool in policy.tools]
+        used += [(("types", name, "tool"), task.tool) for name, task in self.types.items() if task.tool]
+        for place, tool in used:
+            if tool not in self.tools and tool.partition("__")[0] not in self.tools:  # SERVER__TOOL: one of a server's
+                raise Invalid(place, f"there is no tool `{tool}` under `tools:`{did_you_mean(tool, self.tools)}")
+        return self
 
     @model_validator(mode="after")
     def _agents_exist(self) -> Self:
@@ -105,9 +92,11 @@ class Mesh(Strict):
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
-        for section, names in (("nodes", list(self.nodes)), ("organizations", list(self.organizations))):
+        sections = {"nodes": self.nodes, "organizations": self.organizations, "types": self.types}
+        for section, names in {**sections, "schedules": [each.name for each in self.schedules]}.items():
             seen: dict[str, str] = {}
             for name in names:
-                if (first := seen.setdefault(name.casefold(), name)) != name:
+                if first := seen.get(name.casefold()):
                     raise Invalid((section, name), f"is the same name as `{first}`; merge the two entries")
+                seen[name.casefold()] = name
         return self

@@ -1,10 +1,19 @@
 """What the config models share, and how their complaints become a file, a line and a cause."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from mesh_bus.config.document import Document, Place
 from mesh_bus.errors import ConfigError
@@ -32,6 +41,24 @@ _CAUSES = {
     "int_parsing": "must be a whole number in plain digits, such as 2000",
     "float_parsing": "must be a number with no unit or comma, such as 2.5",
 }
+
+
+def _variable(name: str) -> str:
+    # Some vendors' keys are made of letters, digits and _ too; their length and mix give them away.
+    like_a_key = len(name) > 24 and re.search("[a-z]", name) and re.search("[0-9]", name)
+    if like_a_key or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, such as ANTHROPIC_API_KEY, and not its value")
+    return name
+
+
+def _command(value: object) -> object:
+    if isinstance(value, str) or not value:
+        raise ValueError("each command is a list of words, as in `checks: [[make, test]]`")
+    return value
+
+
+Variable = Annotated[str, AfterValidator(_variable)]
+Command = Annotated[tuple[str, ...], BeforeValidator(_command)]
 
 
 class Strict(BaseModel):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 from mesh_bus.adapters.contract import Cut, Usage
 from mesh_bus.audit.store import Store
+from mesh_bus.config.agents import Price
 from mesh_bus.config.load import Config, Scope
-from mesh_bus.config.mesh import Price
 
 _SHORTEST_REPLY = 256  # tokens; a call with room for less is not worth its input
 

@@ -63,12 +63,13 @@ def request(assignment: Assignment) -> str:
         f"{n}. {one_line(action.text)}" for n, action in enumerate(actions(assignment.text), 1) if not action.ticked
     ]
     if todo:
-        parts.append("Open actions, by their number for tick_action:\n" + "\n".join(todo[:_LISTED]))
+        parts.append("Still to do:\n" + "\n".join(todo[:_LISTED]))
     if assignment.handover:
         parts.append("Work on this memo has begun. Go on from the files as they are. Since it began:")
         parts += (f"<{tag}>\n{_shorten(entry, _MEMO_CHARACTERS)}\n</{tag}>" for entry in assignment.handover)
     if assignment.unsent:
         parts.append(f"Already in memos/outgoing/, to be sent when you finish: {', '.join(assignment.unsent)}")
+    parts.append("Start with the work itself, using write_file or another tool. Tick and finish only afterwards.")
     return "\n\n".join(parts)
 
 

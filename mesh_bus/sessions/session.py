@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from mesh_bus.adapters import builtin
+from mesh_bus.adapters import agents
 from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
 from mesh_bus.adapters.models import Models
+from mesh_bus.config.agents import Price
 from mesh_bus.config.load import Config
-from mesh_bus.config.mesh import Price
 from mesh_bus.errors import Refused
 from mesh_bus.nodes.work import Work
 from mesh_bus.sandbox.spawn import Result
@@ -46,7 +46,7 @@ class Session:
     def work(self, models: Models) -> Outcome:
         self.note("prompt", agent=self.assignment.agent, instructions=self.instructions, request=self.request)
         try:
-            builtin.run(self.assignment.config.mesh.agents[self.assignment.agent], self, models)
+            agents.run(self.assignment.config.mesh.agents[self.assignment.agent], self, models)
         except (Unavailable, Failed, Cut) as error:
             self.end(self._ending_for(error))
         ending = self._ending or Ending("failed", "The agent left without finishing")
@@ -118,6 +118,9 @@ class Session:
 
     def spend(self, usage: Usage | None) -> None:
         self.budget.spend(usage)
+
+    def acting(self) -> None:
+        self._acted = True
 
     def note(self, kind: str, **fields: object) -> None:
         entry = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "kind": kind, **fields}

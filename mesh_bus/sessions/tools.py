@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, cr
 from mesh_bus.adapters.contract import ToolSpec
 from mesh_bus.config.mesh import Policy
 from mesh_bus.errors import Refused
+from mesh_bus.memos.actions import actions as actions_in
 from mesh_bus.memos.actions import add_notes, tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.files import free_name
@@ -56,9 +57,10 @@ def run_command(session: "Session", command: str) -> str:
 
 
 def tick_action(session: "Session", number: int) -> str:
-    """Tick one of the memo's actions as done. The first checkbox is number 1."""
+    """Record that an action is done, after you have done it. The first checkbox is number 1."""
     session.edit_memo(lambda text: tick(text, number))
-    return f"Ticked action {number}."
+    left = [n for n, action in enumerate(actions_in(session.mailbox.text() or ""), 1) if not action.ticked]
+    return f"Ticked. Next, do action {left[0]}." if left else "Ticked. Now call the tool finish, with your notes."
 
 
 def send_memo(session: "Session", to: str, subject: str, body: str, actions: Lines = [], wait: bool = False) -> str:  # noqa: B006

@@ -1,0 +1,5 @@
+"""The commands work and mcp."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands console."""
+
+import typer
+
+app = typer.Typer()

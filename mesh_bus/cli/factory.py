@@ -1,0 +1,5 @@
+"""The commands new."""
+
+import typer
+
+app = typer.Typer()

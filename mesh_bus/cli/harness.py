@@ -1,0 +1,5 @@
+"""The commands context and lint."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands scan."""
+
+import typer
+
+app = typer.Typer()

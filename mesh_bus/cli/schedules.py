@@ -1,0 +1,5 @@
+"""The commands schedules."""
+
+import typer
+
+app = typer.Typer()

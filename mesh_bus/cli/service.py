@@ -1,0 +1,5 @@
+"""The commands service, doctor, sync and schema."""
+
+import typer
+
+app = typer.Typer()

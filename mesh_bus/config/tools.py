@@ -1,0 +1,7 @@
+"""`tools:` in mesh.yaml."""
+
+from mesh_bus.config.schema import Strict
+
+
+class Tool(Strict):
+    description: str = ""

@@ -1,0 +1,1 @@
+"""The bus as an MCP server, for a CLI inside a session and for a person's own."""

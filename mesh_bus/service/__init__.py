@@ -1,0 +1,1 @@
+"""Running for months: service units and the doctor."""
