@@ -31,6 +31,7 @@ class Record:
     state: State = "waiting"
     reason: str = ""
     holds: dict[str, str] = field(default_factory=dict)  # why it is held, by kind
+    detail: str = ""  # what the operator must see before approving: a call's arguments, or a diff
     asked: int = 0  # the line that last changed what is asked of the operator
     unclear: str = ""  # an answer to that which was neither yes nor no
 

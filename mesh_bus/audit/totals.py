@@ -80,6 +80,7 @@ class Totals:
     stuck: dict[str, str] = field(default_factory=dict)  # memo -> why its move has failed so far
     commits: dict[str, tuple[str, Commit, str]] = field(default_factory=dict)  # memo -> node, commit, last problem
     schedules: dict[str, Standing] = field(default_factory=dict)
+    traffic: dict[str, dict[str, int]] = field(default_factory=dict)  # sender ("": the operator), recipient, memos
     closed: dict[str, int] = field(default_factory=dict)  # by state
 
     def apply(self, event: Event) -> None:
@@ -94,6 +95,9 @@ class Totals:
             case "received":
                 if known := self.nodes.get(event["origin"]):
                     known["backlog"].pop(event["path"], None)
+            case "delivered":
+                sent = self.traffic.setdefault(event["sender"] or "", {})
+                sent[node] = sent.get(node, 0) + 1
             case "moved":
                 self.moves = [self.moves[index] for index in event["left"]]
                 self.stuck = event["stuck"]

@@ -67,12 +67,15 @@ def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str |
         return way.post(bus, name, data, by=operator(), approval=approval)
 
 
-def approve(home: Home, memos: list[str]) -> list[Record]:
+def approve(home: Home, memos: list[str], *, asked: int | None = None) -> list[Record]:
+    """With `asked`, only if the memo and its hold are still as they were when the record had that value."""
     with operation(home, "yes") as bus:
         records, now = _found(bus, memos), Leash(bus)
         for record in records:
             shown = list(record.holds)
             consent.refresh(bus, record)
+            if asked not in (None, record.asked):
+                raise MeshError(f"Memo {record.id} has changed since it was shown. Look at it again.")
             consent.approve(bus, record, shown, operator(), now)
         return records
 

@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (triggers, views, overview, factory, schedules, harness, agents, console, service):
+for commands in (factory, triggers, views, overview, schedules, harness, agents, console, service):
     app.add_typer(commands.app)
 
 

@@ -1,5 +1,6 @@
 """What an agent is told."""
 
+from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import actions
@@ -26,7 +27,7 @@ write to other projects with send_memo, and the bus archives the memo and commit
 Send no memo just to say thanks. For a decision that only the operator can make, call write_question."""
 
 
-def instructions(node: Node, view: View) -> str:
+def instructions(config: Config, node: Node, view: View) -> str:
     """The system prompt. It holds nothing of the memo, so a provider can cache it from one session to the next."""
     parts, seen = [_RULES.format(node=node.name)], {""}
     for name in _FILES:

@@ -36,7 +36,7 @@ class Session:
         self.mailbox = Mailbox(assignment.folder, assignment.name, _room(config, node.name))
         self.mailbox.fill(assignment.text, assignment.unsent)
         self.place = Workplace.begin(config, node, assignment.session, assignment.work)
-        self.instructions = self._scrub(prompt.instructions(node, self.place.view))
+        self.instructions = self._scrub(prompt.instructions(config, node, self.place.view))
         self.request = self._scrub(prompt.request(assignment))
         self._tools = {tool.spec.name: tool for tool in TOOLS if tool.granted(self.place.policy)}
         self._ending: Ending | None = None
