@@ -1,12 +1,17 @@
 """The contract between a session and any kind of agent."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from mesh_bus.config.agents import Price
+from mesh_bus.config.home import Home
+from mesh_bus.config.mesh import Policy
 from mesh_bus.errors import MeshError
+from mesh_bus.sandbox.spawn import Grant, Result
+from mesh_bus.sandbox.view import View
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,27 @@ class Cut(MeshError):
     """The session was stopped, or reached a limit. Raised by the harness; an agent lets it pass."""
 
 
+class Place(Protocol):
+    """Where an agent that is a process runs."""
+
+    home: Home
+    view: View
+    policy: Policy
+    folder: Path  # the session's own, which no process of the session can see
+    state: Path  # the node's own, for what vendor CLIs keep from one session to the next
+
+    def run(
+        self,
+        argv: Sequence[str],
+        deadline: float,
+        stop: threading.Event,
+        *,
+        stdin: bytes = b"",
+        on_line: Callable[[bytes], None] | None = None,
+        grant: Grant | None = None,
+    ) -> Result: ...
+
+
 class Harness(Protocol):
     """All that a session offers its agent."""
 
@@ -45,6 +71,9 @@ class Harness(Protocol):
     request: str  # the first user message: the memo and its context
     stop: threading.Event  # set when the operator or the daemon ends the session
     deadline: float  # on time.monotonic()
+
+    @property
+    def place(self) -> Place: ...
 
     @property
     def tools(self) -> Sequence[ToolSpec]: ...

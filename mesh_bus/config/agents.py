@@ -1,8 +1,16 @@
 """`agents:` in mesh.yaml."""
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Annotated, Self
 
-from mesh_bus.config.schema import Strict, Text, Variable
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from mesh_bus.config.schema import Invalid, Strict, Text, Variable, listed
+
+
+def _words(value: object) -> object:
+    if isinstance(value, str) or not value:
+        raise ValueError("must be a list of words, as in `command: [my-agent, --headless]`")
+    return value
 
 
 class Price(Strict):
@@ -13,9 +21,33 @@ class Price(Strict):
 
 
 class Agent(Strict):
-    model: Text
+    """A LiteLLM model, a vendor CLI (which may name its model too), or any command."""
+
+    model: Text = ""
+    cli: Text = ""
+    command: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    program: Text = ""  # where the CLI is, if not on the daemon's PATH
     api_base: str | None = None
     api_key_env: Variable | None = None
+    env: Annotated[tuple[Variable, ...], BeforeValidator(listed)] = ()
     price: Price | None = None
     max_tokens: PositiveInt = 8192
     seconds_per_call: PositiveFloat = 600
+
+    @property
+    def is_process(self) -> bool:
+        return bool(self.cli or self.command)
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if not (self.model or self.is_process):
+            raise Invalid(("model",), "is missing; an agent needs `model:`, `cli:` or `command:`")
+        if self.command:
+            kind, unused = "command", {"model", "cli", "program", "api_base", "max_tokens", "seconds_per_call"}
+        elif self.cli:
+            kind, unused = "cli", {"max_tokens", "seconds_per_call"}
+        else:
+            kind, unused = "model", {"program", "env"}
+        for key in sorted(unused & self.model_fields_set):
+            raise Invalid((key,), f"has no effect on an agent with `{kind}:`; remove one of the two")
+        return self

@@ -53,7 +53,7 @@ def system() -> list[str]:
 def arguments(view: View, surveyed: Collection[str], read_only: Sequence[Path], writable: Sequence[Path]) -> list[str]:
     plan = {_TMP: Mount.SCRATCH, HOME: Mount.SCRATCH}
     _grant(plan, view, read_only, writable)
-    plan[view.root] = Mount.WRITABLE
+    plan[view.root] = Mount.READ_ONLY if view.read_only else Mount.WRITABLE
     plan[_real(view.root / "memos")] = Mount.MEMOS
     _mask(plan, view)
     _fence_scratch(plan, view)

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,25 @@ class Jail:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What an agent's own process gets, and the node's checks and commands do not."""
+
+    network: bool = False
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    read_only: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+
+    def widen(self, jail: Jail) -> Jail:
+        return replace(
+            jail,
+            network=jail.network or self.network,
+            env={**jail.env, **self.env},
+            read_only=[*jail.read_only, *self.read_only],
+            writable=[*jail.writable, *self.writable],
+        )
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class View:
     frozen: tuple[str, ...] = ()  # node-relative paths that are read-only, besides the protected names
     before_write: Callable[[str], None] | None = None
     after_write: Callable[[str], None] | None = None
+    read_only: bool = False  # nothing but the private memos/ can be written
     # The first survey is kept, so that removing a protected link does not free its target.
     surveyed: frozenset[str] | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -138,6 +139,8 @@ class View:
         relative = "/".join(parts)
         if parts[:2] == ("memos", "incoming"):
             return  # the session's own copy, whatever its name
+        if self.read_only and parts[:1] != ("memos",):
+            raise Refused("This session may only read the project. Put what you found in your completion notes.")
         if parts[-3:-1] == ("memos", "incoming") and not self.root.joinpath(*parts[:-1]).is_dir():
             raise Refused(f"Nobody would read a memo at {one_line(relative)}. {_SEND}")
         if protected.covers(protected.survey(self) if self.surveyed is None else self.surveyed, relative):

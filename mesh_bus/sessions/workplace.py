@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -21,10 +21,16 @@ def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
     return config.home.root, config.inbox, config.registry.file, *others
 
 
+def _folder_name(node: Node) -> str:
+    """With the folder's identity, so that a name which passes to another project brings nothing along."""
+    return f"{slug(node.name)}-{node.path.stat().st_ino}"
+
+
 class Workplace:
-    def __init__(self, config: Config, node: Node, session: str, work: Work) -> None:
+    def __init__(self, config: Config, node: Node, session: str, work: Work, *, read_only: bool = False) -> None:
         self.home, self.session, self.work = config.home, session, work
         self.policy = config.policy(node.name)
+        self.state = config.home.run / "vendors" / _folder_name(node)
         self.folder = config.home.session(session)
         self.view = View(
             root=node.path,
@@ -33,14 +39,17 @@ class Workplace:
             frozen=(*obeyed_paths(node.path), *work.frozen),
             before_write=work.before_write,
             after_write=work.after_write,
+            read_only=read_only,
         )
         self._survey = self.folder / "protected.json"
 
     @classmethod
-    def begin(cls, config: Config, node: Node, session: str, own: dict[str, str]) -> "Workplace":
-        mirror = config.home.run / "saved" / f"{slug(node.name)}-{node.path.stat().st_ino}"
+    def begin(
+        cls, config: Config, node: Node, session: str, own: dict[str, str], *, read_only: bool = False
+    ) -> "Workplace":
+        mirror = config.home.run / "saved" / _folder_name(node)
         work = Work.begin(node.path, config.home.session(session), mirror, hidden=hidden_from(config, node), own=own)
-        return cls(config, node, session, work)
+        return cls(config, node, session, work, read_only=read_only)
 
     @cached_property
     def jail(self) -> spawn.Jail:
@@ -57,8 +66,18 @@ class Workplace:
             read_only=[self.home.root / Path(path).expanduser() for path in self.policy.read_only],
         )
 
-    def run(self, argv: Sequence[str], deadline: float, stop: threading.Event) -> spawn.Result:
-        return spawn.run(self.jail, argv, deadline=deadline, stop=stop)
+    def run(
+        self,
+        argv: Sequence[str],
+        deadline: float,
+        stop: threading.Event,
+        *,
+        stdin: bytes = b"",
+        on_line: Callable[[bytes], None] | None = None,
+        grant: spawn.Grant | None = None,
+    ) -> spawn.Result:
+        jail = grant.widen(self.jail) if grant else self.jail
+        return spawn.run(jail, argv, stdin=stdin, deadline=deadline, stop=stop, on_line=on_line)
 
     def leave(self) -> tuple[Changes, list[str]]:
         """What the session changed, and the protected files that it made, which are now out of the node."""
