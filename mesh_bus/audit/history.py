@@ -37,8 +37,11 @@ def positions(home: Home, *, most: int = -1) -> list[tuple[str, Position]]:
     if not (home.root / ".git").exists():
         return []
     shape = f"--format=%h %(trailers:key={_TRAILER},valueonly,separator=%x20)"
-    log = git(home.root, "log", "--ignore-missing", f"--max-count={most}", f"--grep=^{_TRAILER}: ", shape, "HEAD")
-    rows = [row for row in map(str.split, log.decode().splitlines()) if len(row) == 5]
+    # Anybody can write a trailer on the remote, but what sync pulls is never a first parent.
+    ours = ("--first-parent", "--extended-regexp", f"--grep=^{_TRAILER}: [0-9]+ ")
+    log = git(home.root, "log", "--ignore-missing", f"--max-count={most}", *ours, shape, "HEAD")
+    rows = [row for row in map(str.split, log.decode(errors="replace").splitlines()) if len(row) == 5]
+    rows = [row for row in rows if (row[1] + row[3] + row[4]).isdecimal()]
     return [(commit, Position(int(seq), digest, int(first), int(at))) for commit, seq, digest, first, at in rows]
 
 

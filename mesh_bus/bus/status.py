@@ -9,7 +9,7 @@ from typing import Any
 from mesh_bus.audit import history, reading
 from mesh_bus.audit.record import CLOSED, OPEN
 from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import folders, presence
+from mesh_bus.bus import folders, notify_state, presence, sync_state
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.views import row
 from mesh_bus.config.home import Home
@@ -103,6 +103,9 @@ def problems_in(bus: Bus) -> Iterator[str]:
             yield f"{trouble}."
     if problem := history.progress(bus.home).problem:
         yield f"The audit is not being committed: {problem}"
+    if bus.config.mesh.sync:
+        yield from sync_state.problems(bus.home)
+    yield from notify_state.problems(bus.config)
     resting = [rest["reason"] for rest in totals.resting.values()]
     yield from resting
     for name, obstacle in totals.obstacles.items():

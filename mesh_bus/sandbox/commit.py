@@ -80,6 +80,20 @@ def commit_only(folder: Path, paths: Collection[str], message: str) -> str | Non
     return commit
 
 
+def merge_as_ours(folder: Path, other: str, message: str) -> None:
+    """Make another commit part of the branch's history. No file changes, so neither does the index."""
+    top, git_dir, _ = _locate(folder)
+    _require_idle(top, git_dir)
+    branch, parent, tree = _head(top)
+    merge = git(top, "commit-tree", tree, "-p", parent, "-p", other, stdin=message.encode()).decode().strip()
+    git(top, "update-ref", "-m", f"{NAME}: merge", branch, merge, parent)
+
+
+def branch_tip(top: Path) -> tuple[str, str]:
+    """The branch's full name, and its commit."""
+    return _head(top)[:2]
+
+
 def tree_entries(top: Path, commit: str, paths: Iterable[str]) -> dict[str, Entry]:
     """Those of the paths that are files or links in the commit."""
     found = {}

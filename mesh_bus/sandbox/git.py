@@ -97,6 +97,13 @@ def git_on(folder: Path, *args: str, paths: Iterable[str]) -> list[str]:
     return [record for batch in batches for record in records(git(folder, *args, "--", *batch))]
 
 
+def is_ancestor(folder: Path, commit: str, of: str) -> bool:
+    """Whether `of` is this commit or descends from it. One that the repo does not have is no ancestor."""
+    if not git(folder, "rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}", ok=(0, 1)):
+        return False
+    return not git(folder, "rev-list", "--max-count=1", commit, f"^{of}", "--")
+
+
 def records(output: bytes) -> list[str]:
     """The fields of `-z` output, spelt as the os module spells file names."""
     return os.fsdecode(output).split("\0")[:-1]
