@@ -1,8 +1,10 @@
 """Writing a memo in the house format."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
+
+import yaml
 
 from mesh_bus.memos.outline import outline
 from mesh_bus.text import printable, slug
@@ -17,6 +19,10 @@ def compose(
     actions: Sequence[str] = (),
     cc: Sequence[str] = (),
     priority: str | None = None,
+    type: str | None = None,
+    parameters: Mapping[str, object] | None = None,
+    schedule: str = "",
+    day: date | None = None,
 ) -> bytes:
     """No argument can add or change a header. Checkboxes in the body are actions, as in any memo."""
     subject = _line(subject) or "(no subject)"  # with a Subject and a rule, the headers end before the body
@@ -25,7 +31,8 @@ def compose(
         # A line each, since an address may have a comma in it.
         *(("To", _word(address)) for address in to),
         *(("Cc", _word(address)) for address in cc),
-        ("Date", date.today().isoformat()),
+        ("Date", (day or date.today()).isoformat()),
+        ("Schedule", _word(schedule)),
         ("Priority", _word(priority or "")),
         ("Subject", subject),
     ]
@@ -39,12 +46,26 @@ def compose(
     if boxes := [f"- [ ] {text}".replace("<!--", "<\\!--") for action in actions if (text := _line(action))]:
         parts += "## Action Required", "\n".join(boxes)
     parts += "---", "## Completion Notes\n<!-- Filled in by the receiver before this memo is archived. -->\n"
-    return "\n\n".join(parts).encode()
+    return (_frontmatter(type, parameters) + "\n\n".join(parts)).encode()
 
 
-def file_name(subject: str) -> str:
+def file_name(subject: str, day: date | None = None) -> str:
     # 48 characters are at most 192 bytes, which leaves room for a suffix.
-    return f"MEMO-{date.today().isoformat()}-{slug(subject) or 'untitled'}.md"
+    return f"MEMO-{(day or date.today()).isoformat()}-{slug(subject) or 'untitled'}.md"
+
+
+class _OneLineEach(yaml.SafeDumper):
+    """Escapes line breaks, so that no value can pass for a key or end the frontmatter."""
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
+
+
+def _frontmatter(task: str | None, parameters: Mapping[str, object] | None) -> str:
+    given = {"type": _line(task or ""), "parameters": dict(parameters or {})}
+    if not (fields := {key: value for key, value in given.items() if value}):
+        return ""
+    return f"---\n{yaml.dump(fields, Dumper=_OneLineEach, sort_keys=False, allow_unicode=True, width=2**30)}---\n\n"
 
 
 def _line(text: str) -> str:

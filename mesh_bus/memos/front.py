@@ -6,6 +6,7 @@ from typing import Any
 
 from mesh_bus.config.document import BadYaml, Bomb, parse_yaml
 from mesh_bus.errors import Unreadable
+from mesh_bus.text import one_line
 
 SUBJECT_KEYS = ("subject", "re", "title")
 MAX_KEYS = 1000
@@ -63,6 +64,31 @@ def fields(block: str) -> list[tuple[str, str]]:
         for key, source in zip(parts[1::2], parts[2::2], strict=True)
         for text in _entry(key.strip(), source, whole)
     ]
+
+
+def parameters(block: str) -> object:
+    """What is under `parameters:`, with every scalar still text. None if there is nothing."""
+    try:
+        try:
+            document = parse_yaml(block)
+        except Bomb:
+            raise
+        except BadYaml:  # perhaps only in another entry, such as `subject: Re: x`
+            parts = _KEY.split(block)
+            entries = zip(parts[1::2], parts[2::2], strict=True)
+            document = parse_yaml("".join(f"{key}:{source}" for key, source in entries if _is_parameters(key)))
+    except BadYaml as error:
+        raise Unreadable(f"Its `parameters:` cannot be read ({error}); correct them and save it.") from None
+    top = document.data if isinstance(document.data, dict) else {}
+    given = [value for key, value in top.items() if _is_parameters(key)]
+    twice = [str(place[-1]) for place, _ in document.duplicates if _is_parameters(str(place[0]))]
+    if twice or len(given) > 1:
+        raise Unreadable(f"Its frontmatter gives `{one_line([*twice, 'parameters'][0], 80)}` twice; keep one.")
+    return given[0] if given else None
+
+
+def _is_parameters(key: str) -> bool:
+    return key.strip().lower() == "parameters"
 
 
 def _entry(key: str, source: str, whole: dict[str, Any]) -> list[str]:
