@@ -1,26 +1,26 @@
 """The tools with which a model reads and changes its node. Each returns text for it, or raises Refused."""
 
 import codecs
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from mesh_bus.errors import Refused
+from mesh_bus.nodes import contents, passages
+from mesh_bus.nodes.saved import exact_encoding
 from mesh_bus.sandbox.view import View
-from mesh_bus.text import decode, one_line, printable
+from mesh_bus.text import decode, one_line, printable, quote
 
 PAGE = 40_000  # characters in one answer
 LARGEST_FILE = 20_000_000  # bytes
 MOST_NAMES = 500
 MOST_MATCHES = 100
 MOST_MATCHES_IN_A_FILE = 20
-LARGEST_SEARCHED = 2_000_000  # bytes of each file
-MOST_SEARCHED = 200_000_000  # bytes of all files
+MOST_SEARCHED = 200_000_000  # characters of all files
 VENDORED = frozenset(
     {"node_modules", "vendor", "venv", ".venv", "site-packages", "__pycache__", ".tox", ".next", ".terraform"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
-_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_file(view: View, path: str, offset: int = 1) -> str:
@@ -73,31 +73,52 @@ def list_files(view: View, path: str = ".") -> str:
 
 
 def search(view: View, pattern: str) -> str:
-    """File names and lines that hold a text, in any letter case. No regular expressions: one can run for ever."""
+    """Ranked passages of the node's writing, then the file names and lines that hold the very text.
+
+    No regular expressions: one can run for ever.
+    """
     words = [word.strip().lower() for word in pattern.split("|") if word.strip()]
     if not 0 < len(words) <= 20:
         raise Refused("Give some text to look for, with | between at most 20 alternatives.")
-    found = list(islice(_matches(view, words), MOST_MATCHES + 1))
+    paths, archive = list(view.walk(skip=VENDORED)), contents.archived(view)
+
+    def texts(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+        for path, data in chain(contents.read_each(view, paths), contents.read_each(view, archive, archive=True)):
+            yield path, _as_text(data) or ""
+
+    best = passages.ranked(_bounded(texts(filter(passages.is_document, paths))), pattern)
+    found = list(islice(_matches(texts(paths), words), MOST_MATCHES + 1))
     if len(found) > MOST_MATCHES:
         found[-1] = "[There are more. Search for something more specific.]"
+    if best:
+        shown = [f"{one_line(each.path)}:{each.line}:\n{quote(printable(each.text))}\n" for each in best]
+        if any(each.path.startswith(contents.ARCHIVE) for each in best):
+            shown.append("[Archived memos are finished work and ask nothing of you. Only search can read them.]\n")
+        found = ["Best passages:", *shown, *(["Exact matches:", *found] if found else [])]
     return "\n".join(found) or "No matches. The pattern is literal text, with | between alternatives; it is no regex."
 
 
-def _matches(view: View, words: list[str]) -> Iterator[str]:
+def _bounded(texts: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     room = MOST_SEARCHED
-    for path in view.walk(skip=VENDORED):
+    for path, text in texts:
+        if (room := room - len(text)) < 0:
+            return
+        yield path, text
+
+
+def _matches(texts: Iterable[tuple[str, str]], words: list[str]) -> Iterator[str]:
+    room = MOST_SEARCHED
+    for path, text in texts:
         if room <= 0:
             yield f"[The project is too large to search whole. Stopped before {one_line(path)}.]"
             return
+        room -= len(text)
         if any(word in path.lower() for word in words):
             yield one_line(path)
-        with suppress(Refused):
-            data = view.read(path, LARGEST_SEARCHED)
-            room -= len(data)
-            lines = list(islice(_matching_lines(_text(path, data), words), MOST_MATCHES_IN_A_FILE + 1))
-            yield from (f"{one_line(path)}:{line}" for line in lines[:MOST_MATCHES_IN_A_FILE])
-            if len(lines) > MOST_MATCHES_IN_A_FILE:
-                yield f"[There are more in {one_line(path)}.]"
+        lines = list(islice(_matching_lines(text, words), MOST_MATCHES_IN_A_FILE + 1))
+        yield from (f"{one_line(path)}:{line}" for line in lines[:MOST_MATCHES_IN_A_FILE])
+        if len(lines) > MOST_MATCHES_IN_A_FILE:
+            yield f"[There are more in {one_line(path)}.]"
 
 
 def _matching_lines(text: str, words: list[str]) -> Iterator[str]:
@@ -115,16 +136,15 @@ def _whole(view: View, path: str) -> bytes:
     return data
 
 
+def _as_text(data: bytes) -> str | None:
+    text = decode(data) if data[:2] in _WIDE or b"\0" not in data[:8192] else None
+    return text and text.replace("\r\n", "\n").removeprefix("\ufeff")
+
+
 def _text(path: str, data: bytes) -> str:
-    text = None
-    if data[:2] in _WIDE or b"\0" not in data[:8192]:
-        try:
-            text = data.decode("utf-8-sig")  # nearly always right, and far quicker than guessing
-        except UnicodeDecodeError:
-            text = decode(data)
-    if text is None:
+    if (text := _as_text(data)) is None:
         raise Refused(f"{one_line(path)} is not a text file, so this tool cannot use it.")
-    return text.replace("\r\n", "\n").removeprefix("\ufeff")
+    return text
 
 
 def _lines(text: str) -> list[str]:
@@ -133,12 +153,9 @@ def _lines(text: str) -> list[str]:
 
 
 def _encoding(path: str, data: bytes) -> str:
-    """An encoding that gives back the same bytes. A BOM stays in the text, as its first character."""
     _text(path, data)
-    for encoding in [_WIDE[data[:2]]] if data[:2] in _WIDE else ["utf-8", "cp1252"]:
-        with suppress(UnicodeError):
-            if data.decode(encoding).encode(encoding) == data:
-                return encoding
+    if encoding := exact_encoding(data):
+        return encoding
     raise Refused(f"An edit could damage the encoding of {one_line(path)}. Leave it, or replace it with write_file.")
 
 

@@ -1,0 +1,127 @@
+"""Whether a STATE.md says that its node is blocked, and in which words."""
+
+import re
+from collections.abc import Iterator
+
+from mesh_bus.nodes.sections import ITEM, Field, Layout, Section
+
+TICKS = frozenset("xX✅✓✔☑")
+SETTLED = re.compile(
+    r"\W{0,4}(?:~~|✅|✓|✔|☑|(?:resolved|cleared|fixed|done|unblocked)\b[*_\])]*\s*(?:[-:–—(\d]|$))", re.I
+)
+NOTHING = re.compile(
+    r"[\W_]*+(?:$|(?:currently |there (?:are|is) )?(?:none\b(?! of)|(?:n/?a|nil|null|false|no|0|tbd|empty|clear)"
+    r"[\W_]*+$|n/a\b|no[,.;(]|no [-–—(]|not (?:currently )?blocked|no longer|all (?:clear|resolved)"
+    r"|nothing(?:[\W_]*+$| (?:is |currently |at |right |yet|for now|block|outstanding|pending|open|known))"
+    r"|no (?:[\w-]+ ){0,3}(?:block|issues|concerns|impediments)))|[*_]?\[[^\]]*\][*_]?$",
+    re.I,
+)
+_STOPPED = re.compile(r"[\W_]*+(?:currently |partially |partly )?(?:blocked|stuck|stalled|waiting (?:on|for))", re.I)
+_BLOCKER_LABELS = ("blocked", "blocked on", "blocked by", "blocker", "blockers", "current blocker", "current blockers")
+_STATUS_LABELS = ("status", "current status", "project status", "overall status", "state")
+_RESOLVED = re.compile(r"[-–—(|:\[]\s{0,3}[*_✅ ]{0,4}(?:resolved|cleared|unblocked)\b", re.I)
+_BLOCKED = re.compile(r"blocked(?<![^\W_]blocked)(?<![-/`.]blocked)(?![^\W_]|[-`/])", re.I)
+_DENIED = re.compile(
+    r"(?:\b(?:not|never|longer|nothing|none|no|was|were|had|previously|formerly|if|when|unless|whether|be|get|gets|0)"
+    r"|n['’]t)\b[*_]*(?:\s+[\w*'’]+){0,3}[\s*_]*$",
+    re.I,
+)
+_CAUSE = re.compile(r"[*_]*\s+(?:on|by|until|pending|waiting|awaiting|because|due to|since|for now)\b", re.I)
+_ENDS = re.compile(r"[*_]*(?:[ \t]*(?:[.,;:!)\](|–—]|- |$))", re.M)
+_SAID_OF_WORK = re.compile(
+    r"(?:(?:^|[.!:(\[|,–—-])[\W\d_]*|\b(?:is|are|am|re|still|currently|remains?|now)[\s*_]+)$", re.I
+)
+# What a firewall does is no news about the work.
+_FILTERED = re.compile(
+    r"\b(?:ips?|address(?:es)?|bots?|spam\w*|traffic|requests|crawlers?|ads|pop-?ups?|attacks?|ports?(?: \d+)?)"
+    r"\s+(?:(?:is|are|now|being|still)\s+){0,3}$",
+    re.I,
+)
+_WRAPPED = re.compile(r"(?:(?<![.!?|])(?<![.!?|] )\n[ \t]{0,8}(?![\w ]{1,24}:)[^\W\d_][^\n\0]{0,300}){0,3}")
+_NEAR = 300  # characters either side of a word that can bear on it
+
+
+def evidence(layout: Layout) -> str:
+    """The line that says so, or nothing."""
+    for field in layout.fields:
+        if field.line and _says_blocked(field):
+            return field.line
+    for section in layout.current("blockers"):
+        if line := next(_blockers(layout, section), ""):
+            return line
+    for field in layout.labelled(*_STATUS_LABELS):
+        if not field.line and _says_blocked(field):
+            return _sentence(layout.prose, field.start)
+    return next(_statements(layout), "")
+
+
+def _says_blocked(field: Field) -> bool:
+    value = field.value[:_NEAR]
+    if field.label in _BLOCKER_LABELS:
+        return not (NOTHING.match(value) or SETTLED.match(value) or _settled(field.line[:_NEAR]))
+    return field.label in _STATUS_LABELS and bool(_STOPPED.match(value)) and not _RESOLVED.search(value)
+
+
+def _settled(line: str) -> bool:
+    if item := ITEM.match(line):
+        if TICKS.intersection(item[2] or ""):
+            return True
+        line = line[item.end() :]
+    return bool(SETTLED.match(line) or _RESOLVED.search(line))
+
+
+def _blockers(layout: Layout, section: Section) -> Iterator[str]:
+    """The open items under a heading such as Blockers."""
+    if ": " in section.heading and NOTHING.match(section.heading.partition(": ")[2]):
+        return
+    rows = layout.prose[section.body : section.own_end].replace("\0", "").split("\n")
+    closed = None  # the indent of a settled item, whose details follow it
+    for line, below in zip(rows, [*rows[1:], ""], strict=True):
+        line, indent = line[:_NEAR], len(line) - len(line.lstrip())
+        item = ITEM.match(line)
+        said = (line[item.end() :] if item else line).strip()
+        if not any(map(str.isalnum, said)) or (closed is not None and indent > closed):
+            continue
+        if "|" in below and not below.strip("|-: \t"):
+            continue  # a table's head
+        if NOTHING.match(said.strip("| ").partition("|")[0] or said) and not item and not said.startswith("|"):
+            return  # "None. The key arrived on Monday, ..."
+        empty = all(NOTHING.match(cell.strip()) for cell in said.split("|"))
+        closed = indent if empty or _settled(line) else None
+        if closed is None and not (said.endswith(":") and not item):
+            yield said
+    for child in section.children:
+        if not child.past and not _settled(child.heading) and not NOTHING.match(child.heading):
+            if child.heading.strip("*_: ").lower() in ("active", "open", "current") or child.kind:
+                yield from _blockers(layout, child)
+            elif not re.search("concern|risk|non-?blocking|potential", child.heading, re.I):
+                yield child.heading
+
+
+def _statements(layout: Layout) -> Iterator[str]:
+    """Sentences such as "Blocked on the rates" or "The launch is blocked"."""
+    prose = layout.prose
+    judged = {section.start for section in layout.current("blockers")}
+    for start, end in layout.present:
+        if start in judged:
+            continue
+        for match in _BLOCKED.finditer(prose, start, end):
+            near = prose[max(match.start() - _NEAR, start) : match.start()]
+            before, after = near.rpartition("\n")[2], prose[match.end() : min(match.end() + _NEAR, end)]
+            rest = after.partition("\n")[0]
+            if _DENIED.search(near[-60:]) or _FILTERED.search(near[-60:]) or _settled(before + match[0] + rest):
+                continue
+            answer = re.match(r"(?: on| by)?[*_ ]*[:|?]([^|]*)", rest)
+            if answer and NOTHING.match(answer[1].strip()):
+                continue
+            if _CAUSE.match(after) or (
+                _ENDS.match(after) and (match[0].isupper() or _SAID_OF_WORK.search(before[-60:]))
+            ):
+                yield _sentence(prose, match.start() - min(len(before), 120))
+
+
+def _sentence(prose: str, start: int) -> str:
+    """The line from here, with what was wrapped onto the next ones."""
+    line = prose[start : start + 2 * _NEAR].partition("\n")[0]
+    wrapped = _WRAPPED.match(prose, start + len(line))
+    return line + (wrapped[0] if wrapped else "")

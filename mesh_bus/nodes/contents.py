@@ -1,0 +1,50 @@
+"""Reading many of a node's files at once, for a search. No link is followed."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+
+from mesh_bus.sandbox.nofollow import open_folder, read_regular
+from mesh_bus.sandbox.protected import fold
+from mesh_bus.sandbox.view import Parts, View
+
+ARCHIVE = "memos/archive/"
+LARGEST = 2_000_000  # bytes of each file
+_CLOSED = frozenset({"rejected", "incoming", "outgoing"})  # nobody approved what these hold
+
+
+def archived(view: View) -> list[str]:
+    """The finished memos in the node's real archive. Names often begin with a date, so the last come first."""
+    found: list[str] = []
+    folders: list[Parts] = [] if view.root / "memos" in view.masked else [("memos", "archive")]
+    while folders:
+        parts = folders.pop()
+        if view.root.joinpath(*parts) in view.masked:
+            continue
+        with suppress(OSError), open_folder(view.root, parts) as folder, os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or fold(entry.name) in _CLOSED:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append((*parts, entry.name))
+                elif entry.name.lower().endswith(".md"):
+                    found.append("/".join((*parts, entry.name)))
+    return sorted(found, reverse=True)
+
+
+def read_each(view: View, paths: Iterable[str], *, archive: bool = False) -> Iterator[tuple[str, bytes]]:
+    """The bytes of files that `view.walk` named, or that `archived` did.
+
+    Those have already kept to the boundary. `view.read` would work it out again for each file, at thrice the cost.
+    """
+    for parent, group in groupby(paths, lambda path: path.rpartition("/")[0]):
+        parts = parent.split("/") if parent else []
+        private = parts[:1] == ["memos"] and not archive
+        with suppress(OSError), open_folder(view.memos if private else view.root, parts[private:]) as folder:
+            for path in group:
+                try:
+                    data = read_regular(folder, path.rpartition("/")[2], LARGEST)
+                except OSError:
+                    data = b""
+                yield path, data

@@ -1,0 +1,63 @@
+"""A text file as its editor saved it, so that a change to one part leaves every other byte alone."""
+
+import codecs
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+
+from mesh_bus.errors import Refused
+from mesh_bus.sandbox.view import View
+
+_MARKED = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+def exact_encoding(data: bytes) -> str | None:
+    """An encoding that gives back the same bytes. A BOM stays in the text, as its first character."""
+    marked = [encoding for mark, encoding in _MARKED.items() if data.startswith(mark)]
+    for encoding in marked or ["utf-8", "cp1252"]:
+        with suppress(UnicodeError):
+            if data.decode(encoding).encode(encoding) == data:
+                return encoding
+    return None
+
+
+@dataclass(frozen=True)
+class Saved:
+    data: bytes
+    text: str
+    encoding: str
+
+    def fitted(self, lines: str) -> str:
+        """New lines with the file's own line ends."""
+        crlf, lf = self.text.count("\r\n"), self.text.count("\n")
+        ending = "\r\n" if crlf * 2 > lf else "\r" if not lf and "\r" in self.text else "\n"
+        return lines.replace("\r\n", "\n").replace("\n", ending)
+
+    def encode(self, text: str) -> bytes:
+        # Markdown shows a character reference as the character, so nothing is lost in a narrow encoding.
+        return text.encode(self.encoding, "xmlcharrefreplace")
+
+
+def open_saved(view: View, name: str, limit: int) -> Saved:
+    """A file at the top of a node, empty if there is none. Raises Refused if it cannot be changed safely."""
+    if not os.path.lexists(view.root / name):
+        return Saved(b"", "", "utf-8")
+    data = view.read(name, limit + 1)
+    encoding = exact_encoding(data) if len(data) <= limit else None
+    if not encoding or "\0" in (text := data.decode(encoding)):
+        raise Refused(f"{name} is too large or is not plain text. Leave it, and say so in your completion notes.")
+    # A write renames a new file into place, which the old one's mode would not stop.
+    if not (view.root / name).stat().st_mode & 0o222:
+        raise Refused(f"{name} is read-only. Leave it, and say so in your completion notes.")
+    return Saved(data, text, encoding)
+
+
+def gap(text: str, lines: int) -> str:
+    """The line ends that a text lacks for it to end in that many."""
+    tail = text[-8:].lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return "\n" * (lines - len(tail) + len(tail.rstrip("\n"))) if tail else ""

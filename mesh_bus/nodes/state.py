@@ -1,0 +1,151 @@
+"""What a STATE.md says, in the forms that people and agents write it."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date
+
+from mesh_bus.nodes import blockers
+from mesh_bus.nodes.dates import date_in
+from mesh_bus.nodes.sections import ITEM, Field, Layout, Section
+from mesh_bus.text import one_line
+
+LARGEST = 20_000_000  # bytes of a STATE.md or HISTORY.md
+MOST_ACTIONS = 20
+_UPDATED = ("last updated", "last update", "last updated on", "last activity", "last modified", "updated", "updated at")
+_EMPHASIS = re.compile(r"\*\*|\0+")
+_TICKED = re.compile(r"^[ \t]{0,40}(?:[-*+]|\d{1,4}[.)]) \[[xX✅]\].*\n?", re.M)
+_NOW = ("reference", "status", "focus", "blockers", "next", "handover", "progress")
+_MOST_PARTS = 24
+
+
+@dataclass(frozen=True)
+class State:
+    blocked: bool = False
+    evidence: str = ""  # the line that says it is blocked
+    last_updated: date | None = None
+    focus: str = ""
+    next_actions: list[str] = field(default_factory=list)
+
+
+def read_state(text: str) -> State:
+    layout = Layout(text)
+    evidence = _plain(blockers.evidence(layout), 300)
+    focus = [_plain(each.value) for each in layout.labelled("current focus", "focus", "active focus", "working on")]
+    stated = next((each for each in focus if not blockers.NOTHING.match(each)), "")
+    return State(bool(evidence), evidence, _last_updated(layout), stated, _next_actions(layout))
+
+
+def updated_fields(layout: Layout) -> list[Field]:
+    """Where the file gives its own date: once in the frontmatter and once in the body, at most."""
+    found = [each for label in _UPDATED for each in layout.labelled(label)]
+    inside, below = [f for f in found if f.start < layout.body], [f for f in found if f.start >= layout.body]
+    return inside[:1] + below[:1]
+
+
+def _last_updated(layout: Layout) -> date | None:
+    stated = [found[0] for each in updated_fields(layout) if (found := date_in(each.value))]
+    # An agent may add an entry and forget the field.
+    days = [day for day in (*stated, *(entry.day for entry in layout.entries)) if day]
+    if not days and not stated:
+        days = [found[0] for each in layout.labelled("date", "as of") if (found := date_in(each.value)) and found[0]]
+        days = days[:1] or [section.day for section in layout.sections if section.day]
+    return max(days, default=None)
+
+
+def _plain(text: str, width: int = 200) -> str:
+    text = text[: width * 5]
+    item = ITEM.match(text)
+    text = _EMPHASIS.sub("", text[item.end() :] if item else text).strip("#>| \t")
+    wrapped = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'*_" and text[0] not in text[1:-1]
+    return one_line(text[1:-1] if wrapped else text, width)
+
+
+def _next_actions(layout: Layout) -> list[str]:
+    sections = layout.current("next")
+    for section in sorted(sections, key=lambda each: "next" not in each.heading.lower())[:1]:
+        return _open_items(layout, section)
+    found = layout.labelled("next action", "next actions", "next step", "next steps", "next")
+    return [_plain(each.value) for each in found[:1] if not blockers.NOTHING.match(each.value[:200])]
+
+
+def _open_items(layout: Layout, section: Section) -> list[str]:
+    parts = [each for each in layout.sections if section.start <= each.start < section.end and not each.past]
+    lines = [line for each in parts for line in layout.prose[each.body : each.own_end].replace("\0", "").split("\n")]
+    listed = any(map(ITEM.match, lines))
+    items: list[str] = []
+    depth, going_on = None, False
+    for line in lines if listed else _unlisted(lines):
+        if not (item := ITEM.match(line)):
+            going_on = going_on and bool(line.strip())
+            if going_on and len(items[-1]) < 1000:
+                items[-1] += f" {line.strip()}"
+            continue
+        going_on = False
+        indent, said = len(item[1].expandtabs(4)), line[item.end() :][:1000]
+        if depth is not None and indent > depth + 1 and item[2] is None:
+            continue  # a detail of the item above
+        depth = indent if depth is None else min(depth, indent)
+        if len(items) == MOST_ACTIONS:
+            break
+        if not (blockers.TICKS.intersection(item[2] or "") or blockers.SETTLED.match(said)):
+            if going_on := not blockers.NOTHING.match(said.strip()):
+                items.append(said)
+    return [_plain(each) for each in items]
+
+
+def _unlisted(lines: list[str]) -> list[str]:
+    """A table's rows, or plain lines, as list items."""
+    items = []
+    for line, below in zip(lines, [*lines[1:], ""], strict=True):
+        if line.lstrip().startswith("|"):
+            cells = [cell.strip() for cell in line[:1000].split("|")]
+            if ("-" in below and not below.strip("|-: \t")) or any(map(blockers.SETTLED.match, cells)):
+                continue
+            line = max(cells, key=len)
+        items.append(f"- {line.strip()}")
+    return items
+
+
+def for_prompt(text: str, most: int) -> str:
+    """The text, or if it is over `most` characters what matters now, with the way to the rest."""
+    if len(text) <= most:
+        return text
+    note = f"[STATE.md has {len(text):,} characters, so this is an extract. For the rest use search or read_file.]"
+    room = most - len(note)
+    layout = Layout(text)
+    parts, shown = _parts(layout), {}
+    # The short parts are shown whole, and the long ones share what is left.
+    for number, (start, part) in enumerate(sorted(parts, key=lambda each: len(each[1]))):
+        shown[start] = _cut(part, room // (len(parts) - number) - 2, text.count("\n", 0, start) + 1)
+        room -= len(shown[start]) + 2
+    return "\n\n".join([*(shown[start] for start in sorted(shown) if shown[start]), note])[: max(most, 0)]
+
+
+def _parts(layout: Layout) -> list[tuple[int, str]]:
+    text, chosen, end = layout.text, list[Section](), 0
+    for section in layout.sections:
+        if section.start >= end and section.kind in _NOW and (not section.past or section is layout.progress):
+            chosen.append(section)
+            end = section.own_end if any(child.past for child in section.children) and not section.past else section.end
+    chosen = sorted(chosen, key=lambda section: section.level)[:_MOST_PARTS]
+    parts = [(0, text[: min((section.start for section in chosen), default=len(text))])]
+    for section in chosen:
+        part = text[section.start : section.end]
+        if section is layout.progress and layout.entries:
+            newest = (text[entry.start : entry.end].rstrip() for entry in layout.newest_entries()[:5])
+            part = "\n\n".join([text[section.start : section.body].rstrip(), *newest])
+        elif section.kind == "next":
+            part = _TICKED.sub("", part)
+        elif not section.past and any(child.past for child in section.children):
+            part = text[section.start : section.own_end]
+        parts.append((section.start, part))
+    return [(start, part.strip()) for start, part in parts if part.strip()]
+
+
+def _cut(part: str, room: int, line: int) -> str:
+    if len(part) <= room:
+        return part
+    note = f"\n[Cut here. This section starts at line {line}.]"
+    kept = part[: max(room - len(note), 0)]
+    whole_lines = kept.rpartition("\n")[0]
+    return (whole_lines if len(whole_lines) > len(kept) // 2 else kept) + note if kept else ""
