@@ -1,5 +1,7 @@
 """The commands that make a home and its nodes."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,14 @@ from mesh_bus.cli.options import HomeOption, Json
 from mesh_bus.config.home import Home
 
 app = typer.Typer()
+
+Org = Annotated[str | None, typer.Option("--org", "--organization", help="Default: one of its own.")]
+Description = Annotated[str, typer.Option(help="What other nodes' agents are told about it.")]
+Tags = Annotated[list[str] | None, typer.Option(help="May be repeated.")]
+Agents = Annotated[list[str] | None, typer.Option(help="An agent of mesh.yaml. Repeat for a failover order.")]
+Auto = Annotated[bool, typer.Option("--auto", help="Run its new memos without asking.")]
+_TYPES = "general, web, sysadmin, bookkeeping, research, content, coordinator, or one in the home's nodes/."
+Kind = Annotated[str | None, typer.Option("--type", help=_TYPES)]
 
 
 @app.command(epilog="Example: mesh-bus init --home ~/mesh")
@@ -26,20 +36,94 @@ def init(home: HomeOption = None, as_json: Json = False) -> None:
 def add(
     path: Annotated[Path, typer.Argument(help="The project's folder.")],
     name: Annotated[str | None, typer.Option(help="Default: the folder's name.")] = None,
-    org: Annotated[str | None, typer.Option("--org", "--organization", help="Default: one of its own.")] = None,
-    description: Annotated[str, typer.Option(help="What other nodes' agents are told about it.")] = "",
-    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
-    agent: Annotated[list[str] | None, typer.Option(help="An agent of mesh.yaml. Repeat for a failover order.")] = None,
-    auto: Annotated[bool, typer.Option("--auto", help="Run its new memos without asking.")] = False,
+    org: Org = None,
+    description: Description = "",
+    tag: Tags = None,
+    agent: Agents = None,
+    auto: Auto = False,
+    scaffold: Annotated[
+        bool | None, typer.Option(help="Write the files that it lacks. Default: ask on a terminal, else only list.")
+    ] = None,
+    kind: Kind = None,
     home: HomeOption = None,
     as_json: Json = False,
 ) -> None:
-    """Register an existing project as a node."""
-    from mesh_bus.bus.setup import add
+    """Register an existing project as a node, and offer it the files that it lacks. Overwrites nothing."""
+    from mesh_bus.bus import setup
+    from mesh_bus.errors import MeshError
+    from mesh_bus.nodes import factory
 
-    given = {"name": name, "organization": org}
-    node, backlog = add(
-        Home.existing(home), path, **given, description=description, tags=tag or (), agent=agent or (), auto=auto
+    place, backlog = Home.existing(home), 0
+    kind = factory.type_named(place, kind or "general")
+    tell = (lambda _: None) if as_json else show.say
+    node = setup.node_at(place, path)
+    changes = tag or agent or auto or description
+    if not (scaffold and node and name in (None, node.name) and org in (None, node.organization) and not changes):
+        added, backlog = setup.add(
+            place,
+            path,
+            name=name,
+            organization=org,
+            description=description,
+            tags=tag or (),
+            agent=agent or (),
+            auto=auto,
+        )
+        tell(f"Added {added}." + (f" Its {backlog} memo(s) are backlog, which never runs unasked." if backlog else ""))
+    if not (node := setup.node_at(place, path)):
+        raise MeshError(f"{path} has left the registry again. Add it once more.")
+    files = setup.lacking(place, node, kind)
+    if files and scaffold is None:
+        tell(f"It lacks {', '.join(files)}. All are optional.")
+        if not as_json and sys.stdin.isatty() and sys.stdout.isatty():
+            scaffold = typer.confirm("Write them?")
+        else:
+            typed = f" --type {shlex.quote(kind)}" * (kind != "general")
+            tell(f"`mesh-bus add {shlex.quote(str(node.path))}{typed} --scaffold` writes them.")
+    if scaffold:
+        factory.write(node.path, files)
+        tell(f"Wrote {', '.join(files)}. They are not committed." if files else "It lacks nothing.")
+    lists = {"lacks": [] if scaffold else list(files), "written": list(files) if scaffold else []}
+    show.report({"node": node.name, "backlog": backlog, **lists}, as_json, lambda _: None)
+
+
+@app.command(epilog="Example: mesh-bus new harbor-infra --path ~/Projects/Harbor/infra --org harbor --type sysadmin")
+def new(
+    name: Annotated[str, typer.Argument(help="The node's name.")],
+    path: Annotated[Path, typer.Option(help="A folder that is empty or does not exist yet.")],
+    org: Org = None,
+    kind: Kind = None,
+    like: Annotated[str | None, typer.Option(metavar="NODE", help="Take its type and folders, and no file.")] = None,
+    brief: Annotated[str | None, typer.Option(help="Plain English, from which an agent fills in BRIEF.md.")] = None,
+    description: Description = "",
+    tag: Tags = None,
+    agent: Agents = None,
+    auto: Auto = False,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Make a node from the templates: its files, a first commit and a registry entry."""
+    from mesh_bus.bus import presence, setup
+
+    place = Home.existing(home)
+    made = setup.new(
+        place,
+        name,
+        path,
+        org,
+        kind,
+        like=like,
+        brief=brief,
+        description=description,
+        tags=tag or (),
+        agent=agent or (),
+        auto=auto,
     )
-    told = f"Added {node}." + (f" Its {backlog} memo(s) are backlog, which never runs unasked." if backlog else "")
-    show.report({"node": node, "backlog": backlog}, as_json, lambda _: show.say(told))
+    told = [f"Made {made.node}, a {made.type} node, in {made.path}."]
+    if made.oversees:
+        told.append("It has `oversees: true`: its agent sees the status of every node, in every organization.")
+    told += [f"Memo {memo.id} asks for its brief, and is {memo.state}: {memo.reason}" for memo in made.memos]
+    if made.memos and not presence.is_running(place):
+        told.append("`mesh-bus run --once` works on it.")
+    facts = {**vars(made), "path": str(made.path), "memos": [memo.id for memo in made.memos]}
+    show.report(facts, as_json, lambda _: show.say("\n".join(told)))

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,8 @@ def add_node(
     organization: str | None,
     description: str = "",
     tags: Sequence[str] = (),
-) -> None:
-    """The path is written as given: `~` stays, and a relative one is relative to the registry."""
+) -> Callable[[], None]:
+    """The path is written as given: `~` stays, and a relative one is relative to the registry. Returns its undo."""
     given = {"path": str(path), "organization": organization, "description": description, "tags": list(tags)}
     entry = {key: value for key, value in given.items() if value}
     with _editing(registry_file) as old:
@@ -38,16 +39,25 @@ def add_node(
             cause = after.problems[-1].partition("entry skipped: ")[2] if after.problems else "it would not read back"
             raise MeshError(f"Cannot add {name!r} to {registry_file}: {cause}.")
         disk.replace(registry_file.resolve(), new, durable=True)
+    return partial(_undo, registry_file, old, new)
 
 
-def set_policy(mesh_file: Path, node: str, **keys: object) -> None:
-    """Set these keys under `nodes:` for one node, and leave its others."""
+def set_policy(mesh_file: Path, node: str, **keys: object) -> Callable[[], None]:
+    """Set these keys under `nodes:` for one node, and leave its others. Returns its undo."""
     with _editing(mesh_file) as old:
         names = [name.casefold() for name in parse_mesh(mesh_file, old).nodes]
         index = names.index(node.casefold()) if node.casefold() in names else None
         new = _rewritten(mesh_file, old, lambda root: _with_policy(root, node, index, keys))
         parse_mesh(mesh_file, new)
         disk.replace(mesh_file.resolve(), new, durable=True)
+    return partial(_undo, mesh_file, old, new)
+
+
+def _undo(file: Path, old: bytes, new: bytes) -> None:
+    with _editing(file) as now:
+        if now == new:  # else somebody has changed it since, and their change must not be lost
+            # The daemon may have seen the new bytes, and would take an empty file for one that is being saved.
+            disk.replace(file.resolve(), old if old.strip() else b"# Nothing yet.\n", durable=True)
 
 
 def _with_node(root: Any, name: str, entry: dict[str, Any]) -> Any:

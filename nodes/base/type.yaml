@@ -1,0 +1,1 @@
+folders: [memos/incoming, memos/outgoing, memos/archive]

@@ -1,0 +1,2 @@
+description: Any project
+folders: [docs]
