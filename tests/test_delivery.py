@@ -284,3 +284,43 @@ def test_an_edit_in_the_instant_of_delivery_is_a_new_memo_and_does_not_reach_the
     assert (mesh.folder("web/incoming") / "m.md").read_text() == memo()
     mesh.once()
     assert {(row["to"], row["subject"]) for row in mesh.rows()} == {("web", "Fix the footer"), ("orchard", "Private")}
+
+
+def test_what_was_deleted_or_edited_while_the_bus_was_down_is_not_delivered_as_it_was(mesh):
+    mesh.rules({"name": "careful", "match": {"subject": "*"}, "action": "hold"})
+    deleted, edited = mesh.drop(memo(), "deleted.md"), mesh.drop(memo(subject="Old"), "edited.md")
+    mesh.once()
+    deleted.unlink()
+    mesh.write(edited, memo(subject="New"))
+    mesh.rules()
+    mesh.once()
+    assert mesh.names("web/incoming") == ["edited.md"]
+    assert mesh.only(state="waiting")["subject"] == "New"
+
+
+def test_an_empty_file_that_comes_and_goes_stops_nothing(mesh):
+    for present in (True, False, True):
+        mesh.drop("") if present else (mesh.inbox / "m.md").unlink()
+        mesh.once()
+    assert "empty" in mesh.only(state="held")["reason"]
+
+
+def test_a_new_from_under_an_old_name_meets_the_boundary(mesh):
+    mesh.drop(memo(sender="infra"))
+    mesh.once()
+    mesh.drop(memo(sender="orchard"), into="web/incoming")
+    mesh.once()
+    assert "boundary" in mesh.only(state="held")["reason"]
+
+
+def test_a_memo_that_cannot_be_filed_stops_no_other_and_filing_keeps_permissions(mesh):
+    mesh.rules({"name": "no", "match": {"subject": "Spam"}, "action": "reject"})
+    obstacle = mesh.write(mesh.home / "memos/archive", "a file")
+    mesh.drop(memo(subject="Spam"), "a.md").chmod(0o600)
+    mesh.drop(memo())
+    mesh.once()
+    assert "cannot be filed" in mesh.only(subject="Spam")["reason"]
+    assert mesh.names("web/incoming") == ["m.md"]
+    obstacle.unlink()
+    mesh.once()
+    assert (obstacle / "rejected/a.md").stat().st_mode & 0o777 == 0o600

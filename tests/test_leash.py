@@ -246,3 +246,21 @@ def test_memos_wait_while_a_persons_own_cli_is_in_the_node(mesh, model):
         finally:
             person.kill()
     mesh.wait(state="done", subject="One")
+
+
+def test_renaming_a_memo_in_mid_session_does_not_run_it_again(busy, model):
+    busy.folder("web/incoming/m.md").rename(busy.folder("web/incoming/wip.md"))
+    busy.stop(signal.SIGKILL)
+    busy.once()
+    assert busy.only(state="held")["path"].endswith("wip.md")
+    assert (len(busy.rows()), len(model.requests)) == (1, 1)
+
+
+def test_renaming_a_node_does_not_lift_its_pause(mesh, model):
+    mesh.agent(model, "web")
+    mesh.cli("stop", "web")
+    registry = mesh.home / "registry.yaml"
+    mesh.write(registry, registry.read_text().replace("name: web", "name: Web"))
+    mesh.drop(memo())
+    mesh.once()
+    assert ("paused" in mesh.only()["reason"], model.requests) == (True, [])

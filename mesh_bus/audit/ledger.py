@@ -21,7 +21,7 @@ class Ledger:
         self.open: dict[str, Record] = {}
         self.by_path: dict[str, Record] = {}
         self.by_stamp: dict[str, Record] = {}
-        self.queues: dict[str, dict[str, Record]] = {}  # by node: its delivered memos that are waiting
+        self.queues: dict[str, dict[str, Record]] = {}  # by node: the memos that may run
         self.unsaved: dict[str, Record] = {}  # changed since the index was written
         self.touched: set[str] = set()  # changed since the daemon last looked
         self._finished: set[str] = set()  # "SHA NODE", since the index was written
@@ -52,7 +52,7 @@ class Ledger:
                 self._finished.update(f"{sha} {record.node}" for sha in (record.original, record.sha))
             return
         self.open[record.id] = self.by_path[record.path] = self.by_stamp[record.stamp] = record
-        if record.state == "waiting" and record.delivered and record.node:
+        if record.state == "waiting" and record.queued and record.node:
             self.queues.setdefault(record.node, {})[record.id] = record
 
     def _unfile(self, record: Record) -> None:

@@ -1,7 +1,7 @@
 """What the journal knows of one copy of a memo."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 State = Literal["waiting", "running", "held", "awaiting_answer", "done", "rejected"]
 OPEN: tuple[State, ...] = ("waiting", "running", "held", "awaiting_answer")
@@ -19,6 +19,20 @@ class Unsent(TypedDict):
 
     name: str
     sha: str
+
+
+class Call(TypedDict):
+    """A call of a `confirm` tool, exactly as the operator is shown it."""
+
+    tool: str
+    arguments: dict[str, Any]
+    setup: str  # a fingerprint of the tool's config
+
+
+class DraftFile(TypedDict):
+    path: str
+    sha: str
+    replaces: str
 
 
 @dataclass
@@ -40,10 +54,12 @@ class Record:
     stamp: str = ""
     sha: str = ""  # of its bytes, which are in the audit; empty while it cannot be read
     original: str = ""  # the same, before any session wrote to it
+    as_sent: str = ""  # the same, when it was delivered: all that its sender is known to have seen
     author: str = ""  # its From, as written
     address: str = ""  # its To, as written
     subject: str = ""
     priority: str = ""
+    type: str = ""
 
     # Its route.
     place: Literal["inbox", "incoming", "outgoing", "session"] = "inbox"
@@ -53,6 +69,10 @@ class Record:
     delivered: bool = False
     served: list[str] = field(default_factory=list)  # recipients that already have their own copy
     crossed: bool = False  # the operator let it cross between organizations
+
+    overseen: str = ""  # its sha when the overseer was asked to place it
+    proposal: str = ""  # the recipient that the overseer proposes
+    about: str = ""  # for the overseer's own memo: the one to be placed
 
     # Its thread.
     thread: str = ""
@@ -65,10 +85,16 @@ class Record:
     lifted: list[str] = field(default_factory=list)
     extra_sessions: int = 0  # how many it may reach although its thread is at its cap
 
+    queued: bool = False  # nothing about the memo itself keeps it from running
+    turn: int = 0  # how many sessions its node had had when it was delivered
+
     # Its sessions.
     sessions: list[str] = field(default_factory=list)
     question: str = ""
     handover: list[str] = field(default_factory=list)  # answers and setbacks that the next session is told
     unsent: list[Unsent] = field(default_factory=list)
     work: dict[str, str] = field(default_factory=dict)  # files to commit when it is done, with their fingerprints
+    call: Call | None = None
+    draft: list[DraftFile] = field(default_factory=list)
+    granted: bool = False  # the operator has approved that call or draft
     early: bool = False  # archived by hand with actions still open

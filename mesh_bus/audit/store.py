@@ -30,7 +30,8 @@ def copy_name(sha: str) -> str:
 
 def copies_in(event: Event) -> list[str]:
     """The memo copies that a journal line relies on."""
-    shas = [event.get("sha"), event.get("session_sha"), *(memo["sha"] for memo in event.get("unsent", ()))]
+    shas = [event.get("sha"), event.get("session_sha")]
+    shas += (file["sha"] for file in (*event.get("unsent", ()), *event.get("draft", ())))
     return [sha for sha in shas if sha]
 
 

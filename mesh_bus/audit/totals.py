@@ -1,7 +1,7 @@
 """What the journal knows beyond single memos: nodes, pauses, sessions, spend and unfinished business."""
 
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from mesh_bus.audit.journal import FORMAT, Event
 from mesh_bus.errors import Damaged
@@ -11,7 +11,7 @@ EVERY_NODE = "*"
 
 class Known(TypedDict):
     path: str
-    auto: bool
+    auto: str  # what may run there unasked: "nothing", "tasks" or "everything"
     backlog: dict[str, bool]  # files that were there before the bus, and that it has not read yet
 
 
@@ -23,6 +23,7 @@ class Running(TypedDict):
     started: str
     reserved_usd: float
     reserved_tokens: int
+    tokens: int  # spent so far
     stop: bool
 
 
@@ -81,6 +82,10 @@ class Totals:
     commits: dict[str, tuple[str, Commit, str]] = field(default_factory=dict)  # memo -> node, commit, last problem
     schedules: dict[str, Standing] = field(default_factory=dict)
     traffic: dict[str, dict[str, int]] = field(default_factory=dict)  # sender ("": the operator), recipient, memos
+    turns: dict[str, int] = field(default_factory=dict)  # node -> sessions ever started
+    lessons: dict[str, tuple[str, str]] = field(default_factory=dict)  # not written yet: memo -> node, sha
+    unpushed: dict[str, list[str]] = field(default_factory=dict)  # node -> the bus's own commits
+    alerts: dict[str, str] = field(default_factory=dict)  # problems that stand until the same thing next succeeds
     closed: dict[str, int] = field(default_factory=dict)  # by state
 
     def apply(self, event: Event) -> None:
@@ -90,7 +95,9 @@ class Totals:
         if "standing" in event:
             self.schedules[event["schedule"]] = event["standing"]
         if "commit" in event:
-            self.commits[event["memo"]] = (node, event["commit"], "")
+            self._owe(event["memo"], node, event["commit"])
+        if "lesson" in event:
+            self.lessons[event["memo"]] = (node, event["lesson"])
         match event["event"]:
             case "received":
                 if known := self.nodes.get(event["origin"]):
@@ -106,6 +113,8 @@ class Totals:
             case "node_learned" | "autonomy_changed":
                 backlog = dict.fromkeys(event["backlog"], True)
                 self.nodes[node] = Known(path=event["folder"], auto=event["auto"], backlog=backlog)
+            case "node_renamed":
+                self._rename(event["was"], node)
             case "node_forgotten":
                 del self.nodes[node]
             case "paused" | "stopped":
@@ -135,6 +144,36 @@ class Totals:
                 self.commits[event["memo"]] = (node, self.commits[event["memo"]][1], event["problem"])
             case "committed":
                 self.commits.pop(event["memo"], None)
+                if event.get("to_push"):
+                    self.unpushed.setdefault(node, []).append(event["revision"])
+            case "pushed":
+                self.unpushed.pop(node, None)
+                self.alerts.pop(f"remote {node}", None)
+            case "pull_failed" | "push_failed":
+                self.alerts[f"remote {node}"] = event["problem"]
+            case "lesson_recorded":
+                del self.lessons[event["memo"]]
+                self.alerts.pop(f"lesson {node}", None)
+            case "lesson_failed":
+                del self.lessons[event["memo"]]
+                self.alerts[f"lesson {node}"] = event["problem"]
+
+    def _owe(self, memo: str, node: str, commit: Commit) -> None:
+        earlier = self.commits[memo][1]["files"] if memo in self.commits else {}
+        self.commits[memo] = (node, commit | {"files": earlier | commit["files"]}, "")
+
+    def _rename(self, old: str, new: str) -> None:
+        """A new name in the registry lifts no pause and resets no cap."""
+        tables: list[dict[str, Any]] = [
+            self.paused,
+            self.sessions_today,
+            self.turns,
+            self.unpushed,
+            *self.spend.values(),
+        ]
+        for table in tables:
+            if old in table:
+                table.setdefault(new, table.pop(old))
 
     def _pause(self, node: str | None, event: Event) -> None:
         self.paused[node or EVERY_NODE] = event["by"]
@@ -145,6 +184,7 @@ class Totals:
         if self.day != event["time"][:10]:
             self.day, self.sessions_today = event["time"][:10], {}
         self.sessions_today[node] = self.sessions_today.get(node, 0) + 1
+        self.turns[node] = self.turns.get(node, 0) + 1
         self.needs_usd.pop(node, None)
         self.running[event["session"]] = Running(
             memo=event["memo"],
@@ -154,11 +194,13 @@ class Totals:
             started=event["time"],
             reserved_usd=0,
             reserved_tokens=0,
+            tokens=0,
             stop=False,
         )
 
     def _spend(self, node: str, event: Event) -> None:
         self.running[event["session"]] |= {"reserved_usd": 0, "reserved_tokens": 0}
+        self.running[event["session"]]["tokens"] += event["tokens"]
         month = self.spend.setdefault(event["time"][:7], {})
         spend = month.setdefault(node, Spend(usd=0, tokens=0, unpriced_tokens=0))
         spend["tokens"] += event["tokens"]

@@ -3,34 +3,53 @@
 from functools import partial
 
 from mesh_bus.audit.record import Record
+from mesh_bus.bus import oversight
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.way import name_of
 from mesh_bus.errors import Refused, Unreadable
 from mesh_bus.memos.memo import parse
+from mesh_bus.routing.contracts import parameters_of
 from mesh_bus.routing.decide import Origin, Router
-from mesh_bus.sessions.assignment import Assignment, Earlier
+from mesh_bus.sessions.assignment import Assignment, Drafted, Earlier
 from mesh_bus.text import decode
 
 _EARLIER_MEMOS = 12
 
 
 def brief(bus: Bus, record: Record, node: str, session: str, agent: str) -> Assignment:
-    crossings = bus.crossings(record)
+    crossings, store = bus.crossings(record), bus.store
+    memo = parse(store.copy(record.sha))
+    original = parse(store.copy(record.original))  # a session cannot change its own parameters
+    typed = parameters_of(original, bus.config.mesh.types)
+    draft = [Drafted(file["path"], store.copy(file["sha"]), file["replaces"]) for file in record.draft]
+
+    def journal(event: str, /, **facts: object) -> None:
+        with store.transaction():
+            store.record(event, record.id, node, session=session, **facts)
+
     return Assignment(
         session=session,
         config=bus.config,
         node=bus.config.registry.nodes[node],
         agent=agent,
         name=name_of(record),
-        text=parse(bus.store.copy(record.sha)).text,
-        original=parse(bus.store.copy(record.original)).text,
+        text=memo.text,
+        original=original.text,
         sender=record.sender,
+        subject=record.subject,
+        type=record.type.lower(),
+        task=(bus.config.mesh.types[typed[0]], typed[1]) if typed else None,
         thread=_thread(bus, record, node, crossings),
         handover=record.handover,
-        unsent={memo["name"]: bus.store.copy(memo["sha"]) for memo in record.unsent},
+        unsent={memo["name"]: store.copy(memo["sha"]) for memo in record.unsent},
         work=record.work,
         reachable=bus.router.reachable(node, crossings),
+        approved_call=record.call if record.granted else None,
+        approved_draft=draft if record.granted else (),
+        journal=journal,
         vet=partial(_vet, bus.router, node, crossings),
+        overview=partial(oversight.overview, bus),
+        propose=partial(oversight.propose, bus, record.about),
     )
 
 
@@ -49,7 +68,7 @@ def _thread(bus: Bus, record: Record, node: str, crossings: set[frozenset[str]])
                 continue  # not approved, or not its turn yet
             # The recipient's notes come back only where a reply could.
             open_to_us = other.node == node or bus.router.may_write(other.node, node, crossings)
-            text = decode(bus.store.copy(other.sha if other.state == "done" and open_to_us else other.original))
+            text = decode(bus.store.copy(other.sha if other.state == "done" and open_to_us else other.as_sent))
             earlier.append(Earlier(other.sender or "the operator", other.node, text or ""))
     return earlier[-_EARLIER_MEMOS:]
 
@@ -59,6 +78,8 @@ def _vet(router: Router, node: str, crossings: set[frozenset[str]], name: str, d
         decision = router.decide(parse(data), name, Origin("session", node), (), crossings)
     except Unreadable as error:
         raise Refused(str(error)) from None
+    if "contract" in decision.holds:
+        raise Refused(f"Not sent: {decision.reason}")
     if "address" in decision.holds:
         raise Refused(f"Not sent: {decision.reason} Choose one of the projects that you may write to.")
     return {"deliver": "", "hold": "It will need the operator's approval.", "reject": "A rule will reject it."}[

@@ -24,7 +24,7 @@ class Bus:
 
     def configure(self, config: Config) -> None:
         self.config = config
-        self.router = Router(config.registry, config.routes)
+        self.router = Router(config.registry, config.routes, config.mesh.types)
         self.folders = folders.watched(config)
 
     @property

@@ -36,6 +36,10 @@ def approve(bus: Bus, record: Record, shown: Collection[str], by: str, now: Leas
         "lifted": sorted({*record.lifted, *shown} - LEASH - SETBACKS),
         "holds": {kind: why for kind, why in record.holds.items() if kind not in shown},
     }
+    if record.holds.keys() & shown & {"confirm", "draft"}:
+        facts["granted"] = True
+    if record.detail and not facts["holds"]:
+        facts["detail"] = ""
     if record.node and ("thread" in shown or record.extra_sessions):
         facts["extra_sessions"] = len(record.sessions) + max(bus.config.limits(record.node).sessions_per_thread, 1)
     restate(bus, record, "approved", by=by, **facts)

@@ -12,11 +12,11 @@ from loguru import logger
 from mesh_bus.adapters.models import Models
 from mesh_bus.audit.record import Record
 from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import leash, settle
+from mesh_bus.bus import corrections, leash, node_git, settle
 from mesh_bus.bus.briefing import brief
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.leash import Leash
-from mesh_bus.bus.standing import restate
+from mesh_bus.bus.standing import needs_agent, restate
 from mesh_bus.bus.way import name_of, new_id
 from mesh_bus.errors import MeshError
 from mesh_bus.memos import files
@@ -24,9 +24,11 @@ from mesh_bus.memos.memo import rank
 from mesh_bus.sandbox.processes import end_sessions
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget
-from mesh_bus.sessions.session import Session, salvage
+from mesh_bus.sessions.leftovers import salvage
+from mesh_bus.sessions.session import Session
 
 _COMMIT_RETRY = 5.0  # seconds
+_LEVEL = 10  # sessions of waiting that make up for one level of priority
 
 
 @dataclass
@@ -51,6 +53,7 @@ class Dispatcher:
         starts: list[tuple[str, _Job, Callable[[], None]]] = []
         with self.bus.transaction():
             leash.wake_agents(self.bus)
+            corrections.write_lessons(self.bus)
             self._retry_commits(starts)
             self._fill(starts)
         for node, job, work in starts:  # only now, when the journal has them
@@ -93,12 +96,12 @@ class Dispatcher:
         bus, now = self.bus, Leash(self.bus)
         busy = self.jobs.keys() | {node for node, _, _ in starts}
         paused = bus.totals.paused
-        queued = [node for node, queue in bus.ledger.queues.items() if queue and bus.config.policy(node).agent]
+        queued = [node for node, queue in bus.ledger.queues.items() if queue]
         for node in bus.totals.obstacles.keys() - queued:
             self._note_obstacle(node, "")
         free = [node for node in queued if node not in busy and node not in paused and EVERY_NODE not in paused]
         heads = [record for node in free if (record := self._next(now, node))]
-        for record in sorted(heads, key=_order):
+        for record in sorted(heads, key=partial(_order, bus)):
             node = record.node or ""
             if now.has_room(node) and not now.obstacle(node) and (assignment := self._start(now, record, node)):
                 job = _Job(assignment.session)
@@ -110,7 +113,7 @@ class Dispatcher:
         if (obstacle := now.obstacle(node)) or not now.has_room(node):
             self._note_obstacle(node, obstacle)
             return None
-        queue = sorted(bus.ledger.queues[node].values(), key=_order)
+        queue = sorted(bus.ledger.queues[node].values(), key=partial(_order, bus))
         if program := now.operator_in(node):
             obstacle = (
                 f"A person's own {program} is running in {node}: close it, or override with `mesh-bus approve ID`."
@@ -119,7 +122,7 @@ class Dispatcher:
         self._note_obstacle(node, obstacle)
         for record in queue:
             restate(bus, record)  # the last word on whether it may run is the config's as it is now
-            if record.state != "waiting" or record.id in bus.totals.stuck or files.stamp(record.path) != record.stamp:
+            if not record.queued or record.id in bus.totals.stuck or files.stamp(record.path) != record.stamp:
                 continue
             if not (full := now.thread_is_full(record, node)):
                 return record
@@ -131,7 +134,8 @@ class Dispatcher:
             self.bus.store.record("obstacle" if reason else "obstacle_gone", None, node, reason=reason)
 
     def _start(self, now: Leash, record: Record, node: str) -> Assignment | None:
-        bus, session, agent = self.bus, new_id(), now.agent_for(node) or ""
+        bus, session = self.bus, new_id()
+        agent = now.agent_for(node) or "" if needs_agent(bus, record) else "mesh-bus"
         if full := now.thread_is_full(record, node):  # another node's session has just taken the last place
             restate(bus, record, holds={"thread": full})
             return None
@@ -159,6 +163,7 @@ class Dispatcher:
         bus, node, session = self.bus, assignment.node.name, assignment.session
         try:
             os.makedirs(assignment.folder)
+            node_git.pull(bus, node)
             budget = Budget(bus.store, lambda: bus.config, session, node)
             outcome = Session(assignment, budget, stop).work(self.models)
         except Exception as error:  # whatever went wrong, the memo must be held and its progress kept
@@ -168,10 +173,13 @@ class Dispatcher:
             settle.settle(bus, session, outcome)
         self.wake()
         self._commit(node)
+        if outcome.ending.kind == "passed" and not assignment.approved_draft:  # so the node's checks have just passed
+            node_git.push(bus, node)
 
     def _commit(self, node: str) -> None:
-        settle.commit(self.bus, node)
-        self._next_commit[node] = float("inf") if self.once else time.monotonic() + _COMMIT_RETRY
+        node_git.commit(self.bus, node)
+        if any(owner == node and problem for owner, _, problem in list(self.bus.totals.commits.values())):
+            self._next_commit[node] = float("inf") if self.once else time.monotonic() + _COMMIT_RETRY
 
     def close(self) -> None:
         """End every session, and wait until each is settled."""
@@ -182,5 +190,7 @@ class Dispatcher:
         self.models.close()
 
 
-def _order(record: Record) -> tuple[int, int]:
-    return rank(record.priority), record.first
+def _order(bus: Bus, record: Record) -> tuple[int, int]:
+    """Priority, then arrival; but a memo gains on newer ones as it waits, so that none starves."""
+    waited = bus.totals.turns.get(record.node or "", 0) - record.turn
+    return rank(record.priority) * _LEVEL - waited, record.first

@@ -7,24 +7,34 @@ from mesh_bus.bus import folders, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.standing import LEASH, SETBACKS, restate, setbacks
 from mesh_bus.config.registry import Node
-from mesh_bus.memos.files import is_memo
+from mesh_bus.memos import files
 
 
 def learn_nodes(bus: Bus) -> None:
     """Note each node that is new, or newly on auto. Whatever is in it at that moment never runs unasked."""
     for name in bus.totals.nodes.keys() - bus.config.registry.nodes.keys():
+        path = bus.totals.nodes[name]["path"]
+        if heir := next((node.name for node in bus.config.registry.nodes.values() if str(node.path) == path), None):
+            bus.store.record("node_renamed", None, heir, was=name)
         bus.store.record("node_forgotten", None, name)
     for node in bus.config.registry.nodes.values():
         policy, known = bus.config.policy(node.name), bus.totals.nodes.get(node.name)
-        auto = policy.autonomy == "auto" and bool(policy.agent)
+        auto = "nothing" if policy.autonomy != "auto" else "everything" if policy.agent else "tasks"
         if known is None or known["path"] != str(node.path):
             if not folders.trouble(node, known=False) and _opens(node):
                 _learn(bus, node, "node_learned", auto, _unread(bus, node))
         elif known["auto"] != auto and not folders.trouble(node, known=True):
             # The bus may have been down: files older than the switch were waiting then, and newer ones were not.
-            switched = os.stat(bus.home.mesh).st_ctime_ns if auto and bus.home.mesh.exists() else 0
-            waiting = [path for path in _unread(bus, node) if os.lstat(path).st_ctime_ns <= switched]
+            switched = os.stat(bus.home.mesh).st_ctime_ns if auto != "nothing" and bus.home.mesh.exists() else 0
+            waiting = [path for path in _unread(bus, node) if _changed_at(path) <= switched]
             _learn(bus, node, "autonomy_changed", auto, [*known["backlog"], *waiting])
+
+
+def _changed_at(path: str) -> int:
+    try:
+        return os.lstat(path).st_ctime_ns
+    except OSError:
+        return 0
 
 
 def _opens(node: Node) -> bool:
@@ -38,14 +48,14 @@ def _opens(node: Node) -> bool:
 
 def _unread(bus: Bus, node: Node) -> list[str]:
     places = (f"{node.path}/memos/incoming", f"{node.path}/memos/outgoing")
-    paths = (f"{place}/{name}" for place in places for name in folders.names_in(place) if is_memo(name))
+    paths = (f"{place}/{name}" for place in places for name in folders.names_in(place) if files.is_memo(name))
     return sorted(path for path in paths if path not in bus.ledger.by_path)
 
 
-def _learn(bus: Bus, node: Node, event: str, auto: bool, backlog: list[str]) -> None:
+def _learn(bus: Bus, node: Node, event: str, auto: str, backlog: list[str]) -> None:
     bus.store.record(event, None, node.name, folder=str(node.path), auto=auto, backlog=backlog)
     inbox = f"{node.path}/memos/incoming"
-    for record in list(bus.ledger.open.values()) if auto or event == "node_learned" else ():
+    for record in list(bus.ledger.open.values()) if auto != "nothing" or event == "node_learned" else ():
         if record.delivered and os.path.dirname(record.path) == inbox and record.state != "running":
             why = record.unasked or f"It is backlog: it was in {node.name} before that could run memos unasked"
             restate(bus, record, node=node.name, unasked=why)
@@ -63,6 +73,8 @@ def _reconsider(bus: Bus, record: Record) -> None:
     if folder is None:
         why = f"{record.path} is in no watched folder now: mend the registry, or `mesh-bus reject {record.id}`"
         restate(bus, record, holds={"missing": why} | setbacks(record))
+    elif files.stamp(record.path) != record.stamp:
+        return  # the scan will find out what has become of it
     elif not record.delivered or record.holds.keys() - LEASH - SETBACKS or _may_be_held(bus, record):
         if not record.delivered and record.origin != folder.origin.node:  # its node has a new name
             restate(bus, record, origin=folder.origin.node)
@@ -72,6 +84,6 @@ def _reconsider(bus: Bus, record: Record) -> None:
 
 
 def _may_be_held(bus: Bus, record: Record) -> bool:
-    """A rule added since delivery still catches a memo that is about to run."""
-    queued = record.state == "waiting" and record.node and bus.config.policy(record.node).agent
-    return bool(queued and any(rule.action != "deliver" for rule in bus.config.routes.rules))
+    """A rule or a contract added since delivery still catches a memo that could run."""
+    may_run = bool(record.node and bus.config.policy(record.node).agent)
+    return bool(record.type) or (may_run and any(rule.action != "deliver" for rule in bus.config.routes.rules))

@@ -5,6 +5,7 @@ moment of truth: before it the staged file is litter, and after it the move is r
 """
 
 import os
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -44,18 +45,24 @@ def free_name(store: Store, wanted: str) -> str:
     return files.free_name(wanted, lambda path: path in ledger.by_path or path in (archived or ()))
 
 
-def stage(store: Store, data: bytes, to: str, beside: str, same_as: Record | None = None) -> Staged:
+def stage(
+    store: Store, data: bytes, to: str, beside: str, source: Record | None = None, *, moving: bool = False
+) -> Staged:
     """Write the bytes for the path `to`. They wait by the watched folder `beside`, where litter is swept up.
 
-    If they are those of a memo that is moving there, its file is linked instead, which takes half the time.
+    They get the permissions of the `source` memo. If that is `moving` there unchanged, its file is linked instead,
+    which takes half the time.
     """
     for folder in {beside, os.path.dirname(to)}:
         folders.make(folder)
     part = f"{folders.scratch(beside)}/{files.SCRATCH}{os.urandom(6).hex()}.part"
-    if same_as and files.link(same_as.path, same_as.stamp, part):
-        staged = Staged(part, same_as.stamp, to, same_as.sha)
+    if source and moving and files.link(source.path, source.stamp, part):
+        staged = Staged(part, source.stamp, to, source.sha)
     else:
         disk.write(part, data)
+        with suppress(OSError):
+            if source:
+                shutil.copymode(source.path, part)
         staged = Staged(part, files.stamp(part) or "", to)
     store.rely_on(part)
     return staged

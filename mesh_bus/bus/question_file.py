@@ -35,12 +35,18 @@ def render(record: Record, memo_text: str) -> str:
         hint = "Write your answer below and save."
     else:
         top = f"# Approve? {subject}\n\n{_inert(record.reason, 800)}"
+        top += f"\n\n{_verbatim(record.detail)}" if record.detail else ""
         hint = "Write yes or no below and save."
     return f"{top}\n\n## The memo\n\n{about}\n\n{_block(shown)}\n\n## Answer\n<!-- {hint} -->\n\n"
 
 
 def _inert(text: str, width: int = 200) -> str:
     return re.sub(r"([<\[])", r"\\\1", one_line(text, width))
+
+
+def _verbatim(text: str) -> str:
+    """A code block, so that arguments and diffs show exactly. Indented, it has no fence to break out of."""
+    return "\n".join(f"    {line}" for line in printable(text).splitlines())
 
 
 def _block(text: str) -> str:
@@ -50,7 +56,8 @@ def _block(text: str) -> str:
 
 def answer_in(text: str) -> str:
     heading = _HEADING.search(text)
-    return _COMMENT.sub("", text[heading.end() :]).strip() if heading else ""
+    lines = _COMMENT.sub("", text[heading.end() :]).splitlines() if heading else []
+    return "\n".join(line for line in lines if not line.startswith(">")).strip()
 
 
 def yes_or_no(answer: str) -> bool | None:

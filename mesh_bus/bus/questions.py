@@ -14,7 +14,7 @@ from mesh_bus.memos import files
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import decode, one_line
 
-_LARGEST = 200_000  # bytes
+_LARGEST = 2_000_000  # bytes
 _UNCLEAR = "Not understood"
 
 
@@ -27,8 +27,12 @@ class Questions:
         self.bus = bus
         self.open = bus.home.questions / "open"
         self.answered = bus.home.questions / "answered"
+        self._prefix = f"{bus.home.questions}/"
         self.asking: set[str] = set()
         self._read: dict[str, str | None] = {}  # path -> the stamp that it had when last read or written
+
+    def has(self, path: str) -> bool:
+        return path.startswith(self._prefix)
 
     def tend(self, said: str = "") -> bool:
         """Write the files that are missing and retire those that are settled, by a command that `said` this.

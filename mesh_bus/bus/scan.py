@@ -58,7 +58,7 @@ class Scan:
     def _present(self, folder: Folder, path: str, stamp: str, record: Record | None, *, at_once: bool) -> None:
         bus, node = self.bus, folder.origin.node
         if node and self._tracked_in(node) is None:
-            raise Incomplete(files.QUIET, is_open=True)  # git writes the files first and its index last
+            raise Incomplete(files.QUIET)  # git writes the files first and its index last
         content: bytes | Unreadable
         try:
             content, stamp = files.read(path, bus.byte_limit(node), at_once=at_once)
@@ -79,9 +79,11 @@ class Scan:
 
     def _moved_from(self, stamp: str, sha: str) -> Record | None:
         record = self.bus.ledger.by_stamp.get(stamp)
-        if record and record.sha == sha and record.state != "running" and files.stamp(record.path) != stamp:
-            return record
-        return None
+        if not record or record.sha != sha or files.stamp(record.path) == stamp:
+            return None
+        if record.state == "running":
+            raise Incomplete(files.QUIET)
+        return record
 
     def _same_bytes(self, folder: Folder, record: Record, path: str, stamp: str) -> None:
         """A memo was touched, renamed, put back, or carried by hand to another folder."""

@@ -2,20 +2,18 @@
 
 import os
 
-from mesh_bus.audit.record import Record, Unsent
+from mesh_bus.audit.record import DraftFile, Record, Unsent
 from mesh_bus.audit.store import sha_of
 from mesh_bus.audit.totals import Commit
 from mesh_bus.bus import leash, moves, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.standing import restate
-from mesh_bus.errors import Damaged, GitError, Unreadable
+from mesh_bus.errors import Damaged, Unreadable
 from mesh_bus.memos import files
 from mesh_bus.memos.memo import parse
-from mesh_bus.nodes.commit import commit_work
 from mesh_bus.routing.decide import Origin
 from mesh_bus.sessions.assignment import Ending, Outcome
 from mesh_bus.sessions.secrets import scrub
-from mesh_bus.sessions.workplace import hidden_from
 from mesh_bus.text import one_line
 
 
@@ -66,8 +64,12 @@ def _facts(bus: Bus, record: Record, session: str, outcome: Outcome, data: bytes
             facts["kept"] = str(changes.kept)
     if outcome.ending.needs_usd:
         facts["needs_usd"] = outcome.ending.needs_usd
-    if outcome.ending.kind == "deferred" and not outcome.acted:  # it costs the memo no attempt
+    if (
+        outcome.ending.kind == "deferred" and not outcome.acted and not bus.totals.running[session]["tokens"]
+    ):  # it costs the memo no attempt
         facts |= {"void": True, "sessions": [other for other in record.sessions if other != session]}
+    elif record.granted or record.call or record.draft:
+        facts |= {"granted": False, "call": None, "draft": []}
     return facts
 
 
@@ -88,7 +90,7 @@ def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, de
         _finish(bus, record, node, agent, outcome, data)
         return
     if data:
-        staged = moves.stage(bus.store, data, record.path, os.path.dirname(record.path))
+        staged = moves.stage(bus.store, data, record.path, os.path.dirname(record.path), record)
         facts = staged.facts(record.id, (record.path, record.stamp))
         bus.store.record("progress", record.id, node, sha=bus.store.keep(data), **facts)
     changed = outcome.changes.changed if outcome.changes else ()
@@ -99,12 +101,17 @@ def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, de
     elif ending.kind == "waiting":
         _send(bus, record, node, ending)
         restate(bus, record)
+    elif ending.kind in ("confirm", "draft"):
+        draft = [DraftFile(path=f.path, sha=bus.store.keep(f.data), replaces=f.replaces) for f in ending.draft]
+        restate(bus, record, holds={ending.kind: detail}, detail=ending.shown, call=ending.call, draft=draft)
     else:
         handover = (
             [f"An earlier session by {agent} ended. {detail.rstrip('.')}; {files_note}."] if outcome.acted else []
         )
         why = one_line(detail, 500).rstrip(".") + (f"; {files_note}" if ending.kind == "interrupted" else "")
-        holds = {} if ending.kind == "deferred" else {ending.kind: why}
+        task = bus.config.task(record.type)
+        again = ending.kind == "deferred" or (ending.kind == "interrupted" and task and task.idempotent)
+        holds = {} if again else {ending.kind: why}
         restate(bus, record, holds=holds, handover=[*record.handover, *handover])
 
 
@@ -136,25 +143,3 @@ def _finish(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, d
         message=f"Memo: {title}\n\nMesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n",
     )
     bus.store.record("commit_due", record.id, node, commit=owed, work={})
-
-
-def commit(bus: Bus, name: str) -> None:
-    """Make the commits that a node is owed, oldest first. Git runs outside the lock."""
-    config = bus.config
-    with bus.store.lock:
-        owed = [(memo, due, problem) for memo, (node, due, problem) in bus.totals.commits.items() if node == name]
-    for memo, due, last_problem in owed:
-        try:
-            if not (node := config.registry.nodes.get(name)) or not node.path.is_dir() or memo in bus.totals.stuck:
-                raise GitError(f"The folder of {name} cannot be used now.")
-            paths = [path for path in due["memo_paths"] if "/incoming/" not in path or not (node.path / path).exists()]
-            made, left_out = commit_work(
-                node.path, due["files"], paths, due["message"], hidden=hidden_from(config, node)
-            )
-        except GitError as error:
-            if str(error) != last_problem:
-                with bus.transaction():
-                    bus.store.record("commit_delayed", memo, name, problem=str(error))
-            return
-        with bus.transaction():
-            bus.store.record("committed", memo, name, revision=made, left_out=left_out)

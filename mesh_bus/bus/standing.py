@@ -4,12 +4,17 @@ from copy import copy
 
 from mesh_bus.audit.record import Record, State
 from mesh_bus.bus.bus import Bus
+from mesh_bus.config.mesh import Policy
 from mesh_bus.text import one_line
 
-# Kinds of hold. Routing adds "address", "status", "duplicate", "rule:NAME" and "boundary:NODE".
+# Kinds of hold. Routing adds "address", "proposal", "contract", "status", "duplicate", "rule:NAME" and "boundary:NODE".
 LEASH = frozenset({"approval", "backlog", "sandbox"})  # worked out anew from the config each time
-SETBACKS = frozenset({"gate", "blocked", "limit", "interrupted", "failed", "protected", "changed", "thread"})
-NOT_APPROVABLE = frozenset({"address", "unreadable", "missing", "sandbox"})  # the cause itself has to be mended
+SETBACKS = frozenset(
+    {"gate", "blocked", "limit", "interrupted", "failed", "protected", "changed", "thread", "confirm", "draft"}
+)
+NOT_APPROVABLE = frozenset(
+    {"address", "contract", "size", "unreadable", "missing", "sandbox"}
+)  # the cause itself has to be mended
 
 
 def setbacks(record: Record) -> dict[str, str]:
@@ -29,9 +34,19 @@ def restate(bus: Bus, record: Record, event: str | None = None, /, **facts: obje
         after.unclear = ""
     state, holds, reason = _standing(bus, after)
     facts |= {"state": state, "holds": holds, "reason": reason}
+    if (queued := state == "waiting" and after.delivered and _can_run(bus, after)) != record.queued:
+        facts["queued"] = queued
     if event or any(getattr(record, key) != value for key, value in facts.items()):
         facts.pop("node", None)
         bus.store.record(event or state, record.id, after.node, **facts)
+
+
+def needs_agent(bus: Bus, record: Record) -> bool:
+    return not (bus.config.task(record.type) or (record.draft and record.granted))
+
+
+def _can_run(bus: Bus, record: Record) -> bool:
+    return bool(record.node and bus.config.policy(record.node).agent) or not needs_agent(bus, record)
 
 
 def _standing(bus: Bus, record: Record) -> tuple[State, dict[str, str], str]:
@@ -44,7 +59,7 @@ def _standing(bus: Bus, record: Record) -> tuple[State, dict[str, str], str]:
             return "awaiting_answer", {}, f'{record.node} asks "{asks}": reply with `mesh-bus answer {record.id} TEXT`.'
         if record.awaits:
             return "awaiting_answer", {}, f"{record.node} waits for the reply to memo {', '.join(record.awaits)}."
-        if not bus.config.policy(record.node).agent:
+        if not _can_run(bus, record):
             return "waiting", {}, f"Delivered to {record.node}, which has no agent, so it waits for a person."
         holds = _leash(bus, record, record.node)
         if not holds:
@@ -55,9 +70,16 @@ def _standing(bus: Bus, record: Record) -> tuple[State, dict[str, str], str]:
     return "held", holds, f"{causes}{unclear}{remedy}."
 
 
+def _starts_processes(bus: Bus, record: Record, policy: Policy) -> bool:
+    if task := bus.config.task(record.type):
+        return bool(task.run or policy.checks)
+    programs = any(bus.config.mesh.agents[name].is_process for name in policy.agent)
+    return bool(programs or policy.shell or policy.checks or policy.prepare)
+
+
 def _leash(bus: Bus, record: Record, node: str) -> dict[str, str]:
     policy = bus.config.policy(node)
-    if policy.sandbox and (policy.shell or policy.checks):
+    if policy.sandbox and _starts_processes(bus, record, policy):
         from mesh_bus.sandbox.spawn import missing
 
         if why := missing():

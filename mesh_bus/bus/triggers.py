@@ -19,8 +19,10 @@ from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.errors import GitError, MeshError, Unreadable
 from mesh_bus.memos import files
+from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.memo import parse
 from mesh_bus.routing.decide import Origin
+from mesh_bus.text import one_line, quote
 
 _STOP_SECONDS = 15
 
@@ -61,10 +63,28 @@ def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str |
         if sender:
             bus.router.find(sender)  # a misspelt one would pass for the operator, who may write anywhere
         decision = bus.router.decide(parse(data), name, Origin("inbox"))
-        if "address" in decision.holds:
+        if {"address", "contract"}.intersection(decision.holds):
             raise MeshError(f"Not sent. {decision.reason}")
         approval = Approval(by=operator(), time=bus.store.now(), overrides=False) if run else None
         return way.post(bus, name, data, by=operator(), approval=approval)
+
+
+def correct(home: Home, node: str, text: str) -> list[Record]:
+    """Record a lesson in a node, and approve a session that mends the other files which state the same rule."""
+    from mesh_bus.bus import corrections
+
+    if not text.strip():
+        raise MeshError("The correction is empty.")
+    with operation(home) as bus:
+        subject = f"Correction: {one_line(text, 70)}"
+        action = "Find every other file that states this rule, and mend it; protected ones through request_change"
+        to = [bus.router.find(node).name]
+        data = compose(sender=None, to=to, subject=subject, body=quote(text), actions=[action], type=way.CORRECTION)
+        approval = Approval(by=operator(), time=bus.store.now(), overrides=False)
+        records = way.post(bus, file_name(subject), data, by=operator(), approval=approval)
+        bus.store.flush()
+        corrections.write_lessons(bus)
+        return records
 
 
 def approve(home: Home, memos: list[str], *, asked: int | None = None) -> list[Record]:

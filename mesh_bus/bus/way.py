@@ -6,6 +6,7 @@ Between delivery and the archive come the leash (standing.py, leash.py), the ses
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 from mesh_bus.audit.record import Record, State
 from mesh_bus.audit.totals import Move
@@ -13,12 +14,14 @@ from mesh_bus.bus import folders, moves, threads
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.moves import Staged
 from mesh_bus.bus.standing import restate, setbacks
-from mesh_bus.errors import Unreadable
+from mesh_bus.errors import MeshError, Unreadable
 from mesh_bus.memos import files
 from mesh_bus.memos.memo import Memo, parse
 from mesh_bus.routing.decide import Decision, Origin, Route
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line
+
+CORRECTION = "correction"  # the type of a memo that is also a lesson, if it comes from the coordinator's inbox
 
 
 def new_id() -> str:
@@ -42,22 +45,27 @@ def post(bus: Bus, name: str, data: bytes, **facts: object) -> list[Record]:
     inbox = str(bus.config.inbox)
     folders.make(inbox, bus.home.root)
     staged = moves.stage(bus.store, data, moves.free_name(bus.store, f"{inbox}/{name}"), inbox)
-    first = receive(bus, memo := new_id(), Origin("inbox"), data, **staged.facts(memo), **facts).first
+    memo = new_id()
+    first = receive(bus, memo, Origin("inbox"), data, **staged.facts(memo), **facts).first
     return sorted((r for r in bus.ledger.unsaved.values() if r.first >= first), key=lambda r: r.node or "")
 
 
 def receive_edit(bus: Bus, record: Record, content: bytes | Unreadable, **facts: object) -> None:
     """Take in a change that somebody made to a memo. It keeps its id, and loses its approval."""
     memo, described = _describe(bus, content)
-    was_to = record.address
+    described = dict.fromkeys(("type", "author", "address", "subject", "priority"), "") | described
+    was_from, was_to = record.author, record.address
     holds = setbacks(record) | ({"unreadable": str(memo)} if isinstance(memo, Unreadable) else {})
-    restate(bus, record, "edited", approval=None, lifted=[], holds=holds, **described, **facts)
+    restate(bus, record, "edited", approval=None, lifted=[], granted=False, holds=holds, **described, **facts)
     if isinstance(memo, Unreadable) or not isinstance(content, bytes):
         return
-    if record.delivered and record.address != was_to:
+    if record.delivered and (record.author, record.address) != (was_from, was_to):
         here = Origin("incoming", record.node)
-        if all(route.node != record.node for route in bus.router.decide(memo, name_of(record), here).routes):
-            restate(bus, record, "readdressed", delivered=False, served=[], place=here.place, origin=here.node)
+        named = [route.node for route in bus.router.decide(memo, name_of(record), here).routes]
+        if record.node not in named or record.author != was_from:  # it is another memo to the boundary and the rules
+            served = [node for node in named if node != record.node] if record.address == was_to else []
+            facts = {"delivered": False, "served": served, "place": here.place, "origin": here.node}
+            restate(bus, record, "readdressed", **facts)
     route(bus, record, memo, content)
 
 
@@ -69,7 +77,13 @@ def _describe(bus: Bus, content: bytes | Unreadable) -> tuple[Memo | Unreadable,
         memo = parse(content)
     except Unreadable as error:
         return error, {"sha": sha, "original": sha}
-    shown = {"author": memo.sender, "address": ", ".join(memo.to), "subject": memo.subject, "priority": memo.priority}
+    shown = {
+        "type": memo.type,
+        "author": memo.sender,
+        "address": ", ".join(memo.to),
+        "subject": memo.subject,
+        "priority": memo.priority,
+    }
     return memo, {"sha": sha, "original": sha} | {k: one_line(scrub(bus.config.mesh, v)) for k, v in shown.items() if v}
 
 
@@ -79,12 +93,25 @@ def name_of(record: Record) -> str:
 
 def route_again(bus: Bus, record: Record) -> None:
     """Route a memo whose circumstances have changed: the config, an approval, or a folder that is back."""
-    if "missing" not in record.holds and "unreadable" not in record.holds:
+    if "missing" in record.holds or "unreadable" in record.holds:
+        return
+    try:
         data = bus.store.copy(record.sha)
-        route(bus, record, parse(data), data)
+        memo = parse(data)
+    except MeshError as error:
+        restate(bus, record, holds=setbacks(record) | {"unreadable": str(error)})
+    else:
+        route(bus, record, memo, data)
 
 
 def route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
+    try:
+        _route(bus, record, memo, data)
+    except OSError as error:  # one memo that cannot be filed stops no other
+        restate(bus, record, holds=setbacks(record), reason=f"It cannot be filed ({error}), and will be tried again.")
+
+
+def _route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
     """Serve each recipient that can be served. The file stays where it is until the last one has been."""
     if record.delivered and record.node:
         kinds, why = bus.router.recheck(memo, name_of(record), record.sender, record.node, record.lifted)
@@ -96,6 +123,9 @@ def route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
         return
     routes = [route for route in decision.routes if route.node not in record.served]
     holds = dict.fromkeys(decision.holds, decision.reason)
+    if "address" in holds and record.proposal and record.overseen == record.sha and "proposal" not in record.lifted:
+        del holds["address"]
+        holds["proposal"] = f"{decision.reason.rstrip('.')}; the overseer proposes {record.proposal}"
     ready, delays = ([], []) if holds else _prepare(bus, record, memo, data, routes, holds)
     # The file itself becomes the last copy: the one that is already in its inbox, else one that is to be worked.
     ready.sort(key=lambda pair: (_is_home(record, pair[0]), pair[0].action == "deliver", not pair[0].cc))
@@ -116,6 +146,10 @@ def route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
 
 def _decide(bus: Bus, record: Record, memo: Memo) -> Decision:
     origin = Origin(record.place, record.origin)
+    if record.about:  # it has other clients' headers, so no rule may send it anywhere but to the overseer
+        return Decision(None, (Route(record.proposal, "deliver", False, (), "It is for the overseer.", None),), (), "")
+    if "proposal" in record.lifted:
+        memo = replace(memo, to=(record.proposal,), other_to=())
     decision = bus.router.decide(memo, name_of(record), origin, record.lifted, bus.crossings(record))
     if threads.join_if_reply(bus, record, decision):
         return bus.router.decide(memo, name_of(record), origin, record.lifted, bus.crossings(record))
@@ -139,6 +173,10 @@ def _prepare(
             ready.append((route, None))
         elif trouble := bus.trouble(route.node):
             delays.append(trouble)
+        elif len(data) > (most := bus.byte_limit(route.node)):
+            holds["size"] = (
+                f"It has {len(data):,} bytes and memo_bytes is {most:,} for {route.node}: shorten it or raise that"
+            )
         elif _carried_by_hand(bus, record, data, route):
             if not any(_is_home(record, other) for other in routes):
                 holds["duplicate"] = f"{route.node} seems to have had {name_of(record)} already"
@@ -171,12 +209,24 @@ def _stage(bus: Bus, record: Record, memo: Memo, data: bytes, route: Route, *, o
     memos = _memos_of(bus, route.node)
     needs_work = not route.cc and not threads.only_answers(bus, record, memo, route.node)
     to = moves.free_name(bus.store, f"{memos}/{'incoming' if needs_work else 'archive'}/{name_of(record)}")
-    return moves.stage(bus.store, data, to, f"{memos}/incoming", record if only else None)
+    return moves.stage(bus.store, data, to, f"{memos}/incoming", record, moving=only)
 
 
 def _copy(bus: Bus, record: Record, route: Route) -> Record:
     """Give one recipient of several a memo of its own."""
-    shared = ("sha", "original", "author", "address", "subject", "priority", "place", "origin", "unasked", "approval")
+    shared = (
+        "sha",
+        "original",
+        "author",
+        "address",
+        "subject",
+        "priority",
+        "type",
+        "place",
+        "origin",
+        "unasked",
+        "approval",
+    )
     facts = {key: getattr(record, key) for key in (*shared, "lifted")}
     if record.thread != record.id:
         facts["thread"] = record.thread
@@ -192,7 +242,11 @@ def _deliver(bus: Bus, record: Record, decision: Decision, route: Route, memo: M
     if route.action == "reject":
         archive(bus, record, "rejected", route.reason, None, node=route.node, **facts)
         return
-    facts["delivered"] = True
+    facts |= {"delivered": True, "as_sent": record.as_sent or record.sha}
+    if turn := bus.totals.turns.get(route.node):
+        facts["turn"] = turn
+    if record.type.lower() == CORRECTION and record.place == "inbox" and not route.cc:
+        facts["lesson"] = record.sha
     if f"boundary:{route.node}" in record.lifted:
         facts["crossed"] = True
     if staged:
@@ -216,7 +270,7 @@ def archive(bus: Bus, record: Record, state: State, reason: str, data: bytes | N
         wanted = f"{folder.archive}{'/rejected' if state == 'rejected' else ''}/{name_of(record)}"
         to = moves.free_name(bus.store, wanted)
         if record.sha:
-            staged = moves.stage(bus.store, data or bus.store.copy(record.sha), to, folder.path)
+            staged = moves.stage(bus.store, data or bus.store.copy(record.sha), to, folder.path, record)
             facts |= staged.facts(record.id, (record.path, record.stamp))
         else:  # a link, a pipe or a huge file is moved as it is
             folders.make(os.path.dirname(to))
@@ -228,5 +282,7 @@ def archive(bus: Bus, record: Record, state: State, reason: str, data: bytes | N
 
 def close(bus: Bus, record: Record, state: State, reason: str, node: str | None, /, **facts: object) -> None:
     event = "archived" if state == "done" else state
-    bus.store.record(event, record.id, node, state=state, reason=reason, holds={}, question="", awaits=[], **facts)
+    bus.store.record(
+        event, record.id, node, state=state, reason=reason, holds={}, question="", awaits=[], detail="", **facts
+    )
     threads.closed(bus, record)

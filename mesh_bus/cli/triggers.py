@@ -51,6 +51,8 @@ def send(
     cc: Annotated[list[str] | None, typer.Option(help="Gets a copy in its archive.")] = None,
     sender: Annotated[str | None, typer.Option("--from", help="Send as this node. Default: the operator.")] = None,
     priority: Annotated[str | None, typer.Option(help="urgent, high, normal or low.")] = None,
+    kind: Annotated[str | None, typer.Option("--type", help="A type of mesh.yaml.")] = None,
+    param: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Of the type. May be repeated.")] = None,
     run: Annotated[bool, typer.Option("--run", help="Count this as the memo's approval.")] = False,
     home: HomeOption = None,
     as_json: Json = False,
@@ -61,7 +63,7 @@ def send(
     from mesh_bus.memos.files import is_memo
 
     place, words = Home.existing(home), what or []
-    if len(words) == 1 and not (to or subject or body or action or cc or sender or priority):
+    if len(words) == 1 and not (to or subject or body or action or cc or sender or priority or kind or param):
         file = Path(words[0])
         name, data = file.name if is_memo(file.name) else file_name(file.stem), file.read_bytes()
     else:
@@ -69,9 +71,19 @@ def send(
         subject = subject or (words.pop(0) if words else "")
         if words or not to or not subject.strip():
             raise typer.BadParameter("Give a memo's file, or --to and --subject.")
+        if not all("=" in each for each in param or ()):
+            raise typer.BadParameter("Give each --param as NAME=VALUE.")
         text = sys.stdin.read() if body == "-" else body
         data = compose(
-            sender=sender, to=to, subject=subject, body=text, actions=action or (), cc=cc or (), priority=priority
+            sender=sender,
+            to=to,
+            subject=subject,
+            body=text,
+            actions=action or (),
+            cc=cc or (),
+            priority=priority,
+            type=kind,
+            parameters=dict(each.split("=", 1) for each in param) if param else None,
         )
         name = file_name(subject)
     _report(place, triggers.send(place, name, data, run=run, sender=sender), as_json)
@@ -118,6 +130,17 @@ def answer(
 
     place = Home.existing(home)
     _report(place, [triggers.answer(place, memo, " ".join(text))], as_json)
+
+
+@app.command(epilog='Example: mesh-bus correct harbor-web "Prices are always shown with tax"')
+def correct(
+    node: str, text: Annotated[list[str], typer.Argument()], home: HomeOption = None, as_json: Json = False
+) -> None:
+    """Record a lesson that every later session reads, and have the node's other files mended."""
+    from mesh_bus.bus import triggers
+
+    place = Home.existing(home)
+    _report(place, triggers.correct(place, node, " ".join(text)), as_json)
 
 
 @app.command(epilog="Example: mesh-bus reopen 3fa9")

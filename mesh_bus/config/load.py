@@ -16,6 +16,7 @@ from mesh_bus.config.mesh import Limits, Mesh, Policy
 from mesh_bus.config.registry import Registry, parse_registry
 from mesh_bus.config.routes import Routes
 from mesh_bus.config.schema import did_you_mean, validate
+from mesh_bus.config.tasks import TaskType
 from mesh_bus.errors import ConfigError
 
 T = TypeVar("T")
@@ -56,6 +57,12 @@ class Config:
 
     def policy(self, node_name: str) -> Policy:
         return self._policies.get(node_name.casefold(), _NOTHING_RUNS)
+
+    def task(self, type_name: str) -> TaskType | None:
+        """The declared type, in any letter case, if it runs without a model."""
+        wanted = type_name.casefold()
+        found = next((task for name, task in self.mesh.types.items() if name.casefold() == wanted), None)
+        return found if found and (found.run or found.tool) else None
 
     def limits(self, node_name: str) -> Limits:
         """Key by key: the node's, else its organization's, else the mesh's."""

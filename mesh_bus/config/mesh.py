@@ -1,5 +1,6 @@
 """mesh.yaml: what may run."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -92,7 +93,11 @@ class Mesh(Strict):
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
-        sections = {"nodes": self.nodes, "organizations": self.organizations, "types": self.types}
+        sections: dict[str, Iterable[str]] = {
+            "nodes": self.nodes,
+            "organizations": self.organizations,
+            "types": self.types,
+        }
         for section, names in {**sections, "schedules": [each.name for each in self.schedules]}.items():
             seen: dict[str, str] = {}
             for name in names:

@@ -58,6 +58,15 @@ def tick(text: str, number: int) -> str:
     return text if _ticked(box) else f"{text[: box.start(1)]}x{text[box.end(1) :]}"
 
 
+def tick_all(text: str) -> str:
+    pieces, start = list[str](), 0
+    for box in _boxes(text):
+        if not _ticked(box):
+            pieces += (text[start : box.start(1)], "x")
+            start = box.end(1)
+    return "".join((*pieces, text[start:]))
+
+
 def notes(text: str) -> str:
     """The Completion Notes section, without comments."""
     if not (section := _section(text)):

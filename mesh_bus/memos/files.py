@@ -41,7 +41,7 @@ def stamp(path: str) -> str | None:
     """Changes when the file is edited or replaced, and not when it is renamed. None: there is no such file."""
     try:
         status = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError:
         return None
     return None if stat.S_ISDIR(status.st_mode) else _stamp(status)
 

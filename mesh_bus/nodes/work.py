@@ -154,6 +154,14 @@ class Work:
         """A process is about to run in the node. From now on, an edit to a clean file counts as the session's."""
         self._process_ran = True
 
+    def changed_so_far(self) -> list[str]:
+        """The files that this memo's sessions have changed, less those that git ignores."""
+        only_written = not self._process_ran
+        now = Survey() if only_written else self._survey()
+        changed = {*self._changed(self._earlier(only_written), now), *self._start.own}
+        ignored = {*now.ignored, *now.ignored_folders}
+        return sorted(path for path in changed if not tree.within(path, ignored))
+
     def end(self, *, only_written: bool) -> Changes:
         """What the session changed. `only_written` says that no process ran, so the file tools did all of it."""
         start = self._start

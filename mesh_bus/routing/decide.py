@@ -1,14 +1,16 @@
 """The decision for one memo: recipients, then rules, then the organization boundary."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from mesh_bus.config.registry import OWN, Node, Registry
 from mesh_bus.config.routes import Routes, Rule
+from mesh_bus.config.tasks import TaskType
 from mesh_bus.errors import MeshError
 from mesh_bus.memos.memo import Memo, first_word, held_status
 from mesh_bus.routing.addresses import Addresses
+from mesh_bus.routing.contracts import parameters_of
 from mesh_bus.routing.envelope import Envelope, Place, Reader, Unaddressed, describe
 from mesh_bus.routing.rules import Matcher, Party
 
@@ -50,8 +52,9 @@ class Decision:
 
 
 class Router:
-    def __init__(self, registry: Registry, routes: Routes) -> None:
+    def __init__(self, registry: Registry, routes: Routes, types: Mapping[str, TaskType] = {}) -> None:
         self.registry = registry
+        self._types = types
         self._addresses = Addresses(registry)
         self._matchers = [Matcher(rule) for rule in routes.rules]
         self._openings = [each for each in self._matchers if each.rule.cross_organizations and each.about_parties_only]
@@ -60,7 +63,7 @@ class Router:
         self, memo: Memo, file_name: str, origin: Origin, lifted: Collection[str] = (), crossings: Crossings = ()
     ) -> Decision:
         holder = self.registry.named(origin.node) if origin.node else None
-        status = _status_hold(memo, lifted)
+        status = self._own_holds(memo, lifted)
         sender = origin.node if origin.place in ("outgoing", "session") else None
         speaker = holder.name if holder and origin.place == "session" else None
 
@@ -88,7 +91,7 @@ class Router:
         """The holds on a delivered memo as it now reads, and their reason. It stays with its node whatever To says."""
         parties: list[Party] = [self.registry.named(sender) or sender] if sender else [OPERATOR, memo.sender]
         recipient = self.registry.named(node) or node
-        holds = _status_hold(memo, lifted)
+        holds = self._own_holds(memo, lifted)
         for each in self._matchers:
             key = f"rule:{each.rule.name}"
             if each.rule.action == "deliver" or key in lifted or not each.fits(memo, file_name):
@@ -97,6 +100,15 @@ class Router:
                 verb = "holds" if each.rule.action == "hold" else "would reject"
                 holds[key] = f"rule {each.rule.name} {verb} it as it now reads"
         return tuple(holds), _sentence(list(holds.values())) if holds else ""
+
+    def _own_holds(self, memo: Memo, lifted: Collection[str]) -> dict[str, str]:
+        """The holds that a memo brings on itself, whoever it is for."""
+        holds = _status_hold(memo, lifted)
+        try:
+            parameters_of(memo, self._types)
+        except MeshError as error:
+            holds["contract"] = str(error)
+        return holds
 
     def may_write(self, sender: str, node: str, crossings: Crossings = ()) -> bool:
         """Whether the boundary lets any memo at all pass from one node to the other."""

@@ -1,18 +1,19 @@
 """What a session is given, and what it gives back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
 from mesh_bus.adapters.contract import Unavailable
+from mesh_bus.audit.record import Call
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
+from mesh_bus.config.tasks import TaskType
 from mesh_bus.nodes.work import Changes
 
 
-@dataclass(frozen=True)
-class Earlier:
+class Earlier(NamedTuple):
     """A memo of the same thread that this node sent or received."""
 
     sender: str
@@ -20,37 +21,64 @@ class Earlier:
     text: str
 
 
+class Drafted(NamedTuple):
+    path: str
+    data: bytes
+    replaces: str  # the sha of the file that the diff was made against; empty if there was none
+
+
+class Journal(Protocol):
+    def __call__(self, event: str, /, **facts: object) -> None:
+        """Make a line about the session's memo durable."""
+
+
 @dataclass(frozen=True)
 class Assignment:
     session: str
     config: Config
     node: Node
-    agent: str
+    agent: str  # only a label, where no agent is needed
     name: str  # the memo's file name
     text: str
     original: str  # the memo before any session wrote to it
     sender: str | None
+    subject: str
+    type: str
+    task: tuple[TaskType, dict[str, Any]] | None  # with its parameters
     thread: Sequence[Earlier]
     handover: Sequence[str]
     unsent: dict[str, bytes]
     work: dict[str, str]
     reachable: Sequence[Node]
+    approved_call: Call | None
+    approved_draft: Sequence[Drafted]
+
+    # What a session may ask of the bus.
+    journal: Journal
     vet: Callable[[str, bytes], str]  # says what will become of a memo that the session writes, or raises Refused
+    overview: Callable[[], str]
+    propose: Callable[[str, str], None]
 
     @property
     def folder(self) -> Path:
         return self.config.home.session(self.session)
 
 
+Kind = Literal[
+    "passed", "question", "waiting", "deferred",
+    # These are also the name of the hold that follows.
+    "gate", "blocked", "limit", "interrupted", "failed", "protected", "confirm", "draft",
+]  # fmt: skip
+
+
 @dataclass(frozen=True)
 class Ending:
-    """How a session ended. Every kind but the first four is also the name of the hold that follows."""
-
-    kind: Literal[
-        "passed", "question", "waiting", "deferred", "gate", "blocked", "limit", "interrupted", "failed", "protected"
-    ]
+    kind: Kind
     detail: str = ""
+    shown: str = ""  # all that the operator must see before approving
     awaited: str = ""  # the file name of the memo that it waits for
+    call: Call | None = None
+    draft: Sequence[Drafted] = ()
     unavailable: Unavailable | None = None
     needs_usd: float | None = None
 
@@ -60,5 +88,5 @@ class Outcome:
     ending: Ending
     acted: bool = False
     text: str | None = None  # its copy of the memo, if there still is one
-    outgoing: dict[str, bytes] | None = field(default=None)
+    outgoing: dict[str, bytes] | None = None
     changes: Changes | None = None

@@ -3,12 +3,71 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
+from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import actions, notes
+from mesh_bus.memos.files import is_memo
+from mesh_bus.nodes.leaks import secrets_in
+from mesh_bus.nodes.lint import committed_text, lint
 from mesh_bus.sandbox.spawn import Result
+from mesh_bus.sandbox.view import regular_files
+from mesh_bus.sessions import drafts
+from mesh_bus.sessions.assignment import Ending
 from mesh_bus.text import one_line
 
+if TYPE_CHECKING:
+    from mesh_bus.sessions.session import Session
+
+_LISTED = 10
 _OUTPUT = 3000  # characters of a failed check that the agent is shown
+
+
+class Verdict(NamedTuple):
+    faults: list[str]
+    output: str = ""  # of a failed check
+    ending: Ending = Ending("passed")  # if there are no faults
+
+
+def judge(session: "Session") -> Verdict:
+    """The cheap questions first: a check may take minutes."""
+    assignment, text = session.assignment, session.mailbox.text()
+    if faults := memo_faults(assignment.original, assignment.text, text) + outgoing_faults(session):
+        return Verdict(faults)
+    if session.drafting:
+        return _judge_draft(session)
+    if faults := _lint(session, text or ""):
+        return Verdict(faults)
+    failure = failed_check(session.place.policy.checks, session.run)
+    return Verdict([failure[0]], failure[1]) if failure else Verdict([])
+
+
+def outgoing_faults(session: "Session") -> list[str]:
+    memos, skipped = session.mailbox.outgoing()
+    faults = [f"in memos/outgoing/, {why}" for why in skipped]
+    strays = filter(is_memo, regular_files(session.mailbox.folder, 1_000_000)[0])
+    faults += (f"memos/{name} would be lost there: move it to memos/outgoing/ or out of memos/" for name in strays)
+    if len(memos) > (most := session.limits.memos_per_session):
+        faults.append(f"memos/outgoing/ has {len(memos)} memos and memos_per_session is {most}")
+    return faults
+
+
+def _lint(session: "Session", text: str) -> list[str]:
+    view, name = session.place.view, f"memos/incoming/{session.assignment.name}"
+    found = lint(view, session.place.work.changed_so_far(), earlier=partial(committed_text, view.root))
+    faults = [f"{each.path}:{each.line}: {each.message}" for each in found if each.kind != "missing"]
+    return [*faults, *(f"{name}: {why}" for why in secrets_in(name, text, session.assignment.original))][:_LISTED]
+
+
+def _judge_draft(session: "Session") -> Verdict:
+    try:
+        drafted = drafts.gather(session.place.view, session.drafted)
+    except Refused as error:
+        return Verdict([str(error)])
+    faults = [f"{file.path}: {why}" for file in drafted for why in secrets_in(file.path, file.data.decode())]
+    why = f"A change to {one_line(', '.join(file.path for file in drafted))} is drafted: `mesh-bus explain` shows it"
+    return Verdict(faults, ending=Ending("draft", why, shown=drafts.diff(session.place.view, drafted), draft=drafted))
 
 
 def unfinished(original: str, text: str) -> list[str]:
@@ -30,6 +89,11 @@ def unfinished(original: str, text: str) -> list[str]:
     return missing
 
 
+def new_notes(at_start: str, text: str) -> str:
+    old = set(notes(at_start).splitlines()) - {""}
+    return "\n".join(line for line in notes(text).splitlines() if line not in old).strip()
+
+
 def memo_faults(original: str, at_start: str, text: str | None) -> list[str]:
     if text is None:
         return ["the memo is gone from memos/incoming/"]
@@ -37,7 +101,7 @@ def memo_faults(original: str, at_start: str, text: str | None) -> list[str]:
     if missing := unfinished(original, text):
         listed = ", ".join(f'"{one_line(action, 60)}"' for action in missing[:5])
         faults.append(f"{len(missing)} action(s) not ticked or no longer there: {listed}")
-    if set(notes(text).splitlines()) - {""} <= set(notes(at_start).splitlines()):
+    if not new_notes(at_start, text):
         faults.append("Completion Notes have no new text")
     return faults
 

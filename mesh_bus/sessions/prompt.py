@@ -1,15 +1,24 @@
 """What an agent is told."""
 
+import json
+import shlex
+from collections.abc import Sequence
+
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import actions
+from mesh_bus.nodes import lessons, library, memory, state
+from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sandbox.view import View
 from mesh_bus.sessions.assignment import Assignment
 from mesh_bus.text import decode, one_line
 
-_FILES = ("CLAUDE.md", "AGENTS.md", "GEMINI.md", "BRIEF.md", "STATE.md")
+_FILES = ("CLAUDE.md", "AGENTS.md", "GEMINI.md", "BRIEF.md")
 _FILE_CHARACTERS = 16_000
+_STATE_CHARACTERS = 8_000
+_LESSON_CHARACTERS = 40_000
+_PREPARED_CHARACTERS = 8_000
 _MEMO_CHARACTERS = 40_000
 _EARLIER_CHARACTERS = 4_000
 _LISTED = 50  # nodes or actions
@@ -29,12 +38,18 @@ Send no memo just to say thanks. For a decision that only the operator can make,
 
 def instructions(config: Config, node: Node, view: View) -> str:
     """The system prompt. It holds nothing of the memo, so a provider can cache it from one session to the next."""
-    parts, seen = [_RULES.format(node=node.name)], {""}
-    for name in _FILES:
-        if (text := _read(view, name)) not in seen:
-            seen.add(text)
-            parts.append(f'<file name="{name}">\n{_shorten(text, _FILE_CHARACTERS, name)}\n</file>')
-    return "\n\n".join(parts)
+    texts = {name: _read(view, name) for name in _FILES}
+    distinct = {text: name for name, text in reversed(texts.items())}
+    files = {name: _shorten(text, _FILE_CHARACTERS, name) for text, name in reversed(distinct.items())}
+    files |= memory.snapshot(view)
+    files[lessons.FILE] = _newest(_read(view, lessons.FILE), lessons.FILE)
+    files["STATE.md"] = state.for_prompt(_read(view, "STATE.md"), _STATE_CHARACTERS)  # last, since it changes most
+    shown = (f'<file name="{name}">\n{text}\n</file>' for name, text in files.items() if text)
+    return "\n\n".join(filter(None, (_RULES.format(node=node.name), library.index(view, config.home.root), *shown)))
+
+
+def _newest(text: str, path: str) -> str:
+    return text if len(text) <= _LESSON_CHARACTERS else f"[Older ones are in {path}.]\n{text[-_LESSON_CHARACTERS:]}"
 
 
 def _read(view: View, name: str) -> str:
@@ -49,12 +64,22 @@ def _shorten(text: str, most: int, path: str = "") -> str:
     return text if len(text) <= most else f"{text[:most]}\n[Cut here.{rest}]"
 
 
-def request(assignment: Assignment) -> str:
-    """The first message. It never starts with memo text, which a vendor CLI might take for a command."""
+def request(
+    assignment: Assignment, handover: Sequence[str], prepared: Sequence[tuple[Sequence[str], Result]], *, bare: bool
+) -> str:
+    """The first message. It never starts with memo text, which a vendor CLI might take for a command.
+
+    A `bare` one has nothing of the thread, for a session that needs a clean context.
+    """
     tag = f"memo-{assignment.session}"  # unknown to the sender, so no memo can close its own quotation
     path = f"memos/incoming/{assignment.name}"
-    parts = [_recipients(assignment)]
-    for earlier in assignment.thread:
+    parts = [] if bare else [_recipients(assignment)]
+    for command, result in prepared:
+        output = _shorten(result.output, _PREPARED_CHARACTERS)
+        parts.append(
+            f"`{shlex.join(command)}` was run for you, and exited with {result.code}:\n<{tag}>\n{output}\n</{tag}>"
+        )
+    for earlier in () if bare else assignment.thread:
         text = _shorten(earlier.text, _EARLIER_CHARACTERS)
         parts.append(f"Earlier in this thread, from {earlier.sender} to {earlier.to}:\n<{tag}>\n{text}\n</{tag}>")
     source = f"the project {assignment.sender}" if assignment.sender else "outside any project"
@@ -65,9 +90,11 @@ def request(assignment: Assignment) -> str:
     ]
     if todo:
         parts.append("Still to do:\n" + "\n".join(todo[:_LISTED]))
-    if assignment.handover:
+    if assignment.task:
+        parts.append(f"Its parameters, checked against its type: {json.dumps(assignment.task[1], ensure_ascii=False)}")
+    if handover:
         parts.append("Work on this memo has begun. Go on from the files as they are. Since it began:")
-        parts += (f"<{tag}>\n{_shorten(entry, _MEMO_CHARACTERS)}\n</{tag}>" for entry in assignment.handover)
+        parts += (f"<{tag}>\n{_shorten(entry, _MEMO_CHARACTERS)}\n</{tag}>" for entry in handover)
     if assignment.unsent:
         parts.append(f"Already in memos/outgoing/, to be sent when you finish: {', '.join(assignment.unsent)}")
     parts.append("Start with the work itself, using write_file or another tool. Tick and finish only afterwards.")

@@ -4,27 +4,29 @@ import json
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from contextlib import closing
+from datetime import UTC, date, datetime
 from typing import Any
 
 from mesh_bus.adapters import agents
 from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
 from mesh_bus.adapters.models import Models
 from mesh_bus.config.agents import Price
-from mesh_bus.config.load import Config
 from mesh_bus.errors import Refused
-from mesh_bus.nodes.work import Work
+from mesh_bus.memos.actions import add_notes, tick_all
+from mesh_bus.nodes.progress import bring_up_to_date
 from mesh_bus.sandbox.spawn import Result
-from mesh_bus.sessions import gate, prompt
+from mesh_bus.sandbox.view import read_inside
+from mesh_bus.sessions import drafts, gate, guarded, prompt, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
-from mesh_bus.sessions.mailbox import Mailbox
+from mesh_bus.sessions.leftovers import collect, mailbox_of
+from mesh_bus.sessions.outside import Outside
 from mesh_bus.sessions.secrets import scrub
-from mesh_bus.sessions.tools import TOOLS
+from mesh_bus.sessions.tools import DRAFTING, TOOLS
 from mesh_bus.sessions.workplace import Workplace
-from mesh_bus.text import decode
 
-_GATE_TRIES = 2
+_STATE_BYTES = 64_000_000
 
 
 class Session:
@@ -33,25 +35,68 @@ class Session:
         self.assignment, self.budget, self.stop = assignment, budget, stop
         self.limits = config.limits(node.name)
         self.deadline = time.monotonic() + self.limits.minutes_per_session * 60
-        self.mailbox = Mailbox(assignment.folder, assignment.name, _room(config, node.name))
+        self.drafting = assignment.type == drafts.TYPE and not assignment.approved_draft
+        self.drafted: dict[str, bytes] = {}
+        self.handover = list(assignment.handover)
+        self.mailbox = mailbox_of(config, node.name, assignment.session, assignment.name)
         self.mailbox.fill(assignment.text, assignment.unsent)
-        self.place = Workplace.begin(config, node, assignment.session, assignment.work)
-        self.instructions = self._scrub(prompt.instructions(config, node, self.place.view))
-        self.request = self._scrub(prompt.request(assignment))
-        self._tools = {tool.spec.name: tool for tool in TOOLS if tool.granted(self.place.policy)}
+        self.place = Workplace.begin(config, node, assignment.session, assignment.work, read_only=self.drafting)
+        self.outside = Outside(config, node.name, assignment.session, stop, self.deadline)
+        self.instructions = self.request = ""
+        table = DRAFTING if self.drafting else TOOLS
+        self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
         self._ending: Ending | None = None
         self._acted = False
-        self._tries = 0
+        self._tries_left = 2
 
     def work(self, models: Models) -> Outcome:
-        self.note("prompt", agent=self.assignment.agent, instructions=self.instructions, request=self.request)
+        state = read_inside(self.assignment.node.path, "STATE.md", _STATE_BYTES)
         try:
-            agents.run(self.assignment.config.mesh.agents[self.assignment.agent], self, models)
+            with closing(self.outside):
+                self._work(models)
         except (Unavailable, Failed, Cut) as error:
             self.end(self._ending_for(error))
         ending = self._ending or Ending("failed", "The agent left without finishing")
         self.note("end", ending=ending.kind, detail=ending.detail)
+        if ending.kind == "passed":
+            self._update_state(state)
         return collect(self.assignment.config, self.mailbox, self.place, ending, acted=self._acted)
+
+    def _work(self, models: Models) -> None:
+        assignment, config = self.assignment, self.assignment.config
+        ran = guarded.run_approved(self, assignment.approved_call) if assignment.approved_call else None
+        if assignment.approved_draft:
+            self._put_draft_in_place()
+        elif assignment.task and (assignment.task[0].run or assignment.task[0].tool):
+            tasks.run(self, *assignment.task, ran)
+        else:
+            commands = () if self.drafting else self.place.policy.prepare
+            prepared = [(command, self.place.run(command, self.deadline, self.stop)) for command in commands]
+            rules = drafts.INSTRUCTIONS.format(node=assignment.node.name) if self.drafting else ""
+            self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
+            self.request = self.scrub(prompt.request(assignment, self.handover, prepared, bare=self.drafting))
+            self.note("prompt", agent=assignment.agent, instructions=self.instructions, request=self.request)
+            agents.run(config.mesh.agents[assignment.agent], self, models)
+
+    def _put_draft_in_place(self) -> None:
+        self.acting()
+        try:
+            drafts.put_in_place(self.place.view, self.assignment.approved_draft)
+        except Refused as error:
+            raise Failed(str(error)) from None
+        self.edit_memo(lambda text: add_notes(text, "The operator approved the draft, and it is in place."))
+        self.end(Ending("passed"))
+
+    def _update_state(self, before: bytes | None) -> None:
+        assignment = self.assignment
+        bring_up_to_date(
+            self.place.view,
+            before=before,
+            subject=self.scrub(assignment.subject),
+            notes=self.scrub(gate.new_notes(assignment.text, self.mailbox.text() or "")),
+            agent=assignment.agent,
+            today=date.fromtimestamp(self.budget.store.clock()),
+        )
 
     def _ending_for(self, error: Unavailable | Failed | Cut) -> Ending:
         match error:
@@ -69,7 +114,7 @@ class Session:
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
-        return [tool.spec for tool in self._tools.values()]
+        return [*(tool.spec for tool in self._tools.values()), *(() if self.drafting else self.outside.specs)]
 
     @property
     def ended(self) -> bool:
@@ -85,32 +130,38 @@ class Session:
         self.check()
         self.note("call", tool=name, arguments=arguments)
         try:
-            if name not in self._tools:
-                raise Refused(f"There is no tool {name!r} here. Use one of: {', '.join(self._tools)}.")
-            self._acted |= self._tools[name].acts
-            result = self._tools[name](self, arguments)
+            result = self._call(name, arguments)
         except Refused as error:
             result = f"Error: {error}"
         except (OSError, ValueError) as error:
             result = f"Error: {getattr(error, 'strerror', None) or error}. Mend the arguments, or try another way."
-        result = self._scrub(result)
+        result = self.scrub(result)
         self.note("result", tool=name, result=result)
         return result
 
+    def _call(self, name: str, arguments: Mapping[str, Any]) -> str:
+        if self.ended:
+            raise Refused("The session is over. Stop now.")
+        if tool := self._tools.get(name):
+            self._acted |= tool.acts
+            return tool(self, arguments)
+        if self.drafting or not self.outside.tier(name):
+            raise Refused(f"There is no tool {name!r} here. Use one of: {', '.join(t.name for t in self.tools)}.")
+        ran = guarded.call(self, name, arguments)
+        return guarded.told(ran) if ran else "The operator has to confirm this. The session is over, and resumes later."
+
     def claim_finished(self) -> str | None:
-        assignment, output = self.assignment, ""
-        faults = gate.memo_faults(assignment.original, assignment.text, self.mailbox.text()) + self.outgoing_faults()
-        if not faults and (failure := gate.failed_check(self.place.policy.checks, self.run)):
-            faults, output = [failure[0]], failure[1]
-        self._tries += 1
-        self.note("gate", faults=faults, output=output)
+        verdict = gate.judge(self)
+        self._tries_left -= 1
+        self.note("gate", faults=verdict.faults, output=verdict.output)
+        faults = "; ".join(verdict.faults)
         if not faults:
-            self.end(Ending("passed"))
-        elif self._tries >= _GATE_TRIES:
-            self.end(Ending("gate", f"The gate failed: {'; '.join(faults)}"))
+            self.end(verdict.ending)
+        elif self._tries_left <= 0:
+            self.end(Ending("gate", f"The gate failed: {faults}"))
         else:
-            advice = "You have one more try: mend that, tick each finished action with tick_action, then call finish."
-            return self._scrub(f"Not finished: {'; '.join(faults)}. {advice}\n{output}".rstrip())
+            advice = "You have one more try: mend that, then call the tool finish with your notes."
+            return self.scrub(f"Not finished: {faults}. {advice}\n{verdict.output}".rstrip())
         return None
 
     def reserve(self, input_tokens: int, output_tokens: int, price: Price | None) -> int:
@@ -125,65 +176,31 @@ class Session:
     def note(self, kind: str, **fields: object) -> None:
         entry = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "kind": kind, **fields}
         with (self.assignment.folder / "transcript.jsonl").open("a") as transcript:
-            transcript.write(self._scrub(json.dumps(entry, default=str)) + "\n")
+            transcript.write(self.scrub(json.dumps(entry, default=str)) + "\n")
 
-    # For the tools.
+    # For tools, tasks and the gate.
 
     def end(self, ending: Ending) -> None:
         self._ending = self._ending or ending
 
-    def run(self, argv: Sequence[str]) -> Result:
-        self._acted = True
-        result = self.place.run(argv, self.deadline, self.stop)
+    def run(self, argv: Sequence[str], stdin: bytes = b"") -> Result:
+        self.acting()
+        result = self.place.run(argv, self.deadline, self.stop, stdin=stdin)
         self.check()
         return result
 
     def edit_memo(self, edit: Callable[[str], str]) -> None:
         path, text = self.mailbox.find() or (f"memos/incoming/{self.assignment.name}", self.assignment.text)
-        data = edit(text).encode()
+        data = edit(text).encode(errors="replace")
         if len(data) > self.mailbox.limit:
             raise Refused("That would make the memo too long. Write shorter notes.")
         self.place.view.write(path, data)
 
-    def outgoing_faults(self) -> list[str]:
-        memos, skipped = self.mailbox.outgoing()
-        faults = [f"in memos/outgoing/, {why}" for why in skipped]
-        if len(memos) > self.limits.memos_per_session:
-            faults.append(
-                f"memos/outgoing/ has {len(memos)} memos and memos_per_session is {self.limits.memos_per_session}"
-            )
-        return faults
+    def finish_for_agent(self, notes: str) -> None:
+        """Go to the gate for a program that has done the whole memo, and could make nothing of a second try."""
+        self.edit_memo(lambda text: add_notes(tick_all(text), notes))
+        self._tries_left = 1
+        self.claim_finished()
 
-    def _scrub(self, text: str) -> str:
+    def scrub(self, text: str) -> str:
         return scrub(self.assignment.config.mesh, text)
-
-
-def _room(config: Config, node: str) -> int:
-    """How large the session's copy may be: it is UTF-8, which can take three times the bytes that were delivered."""
-    return config.limits(node).memo_bytes * 3
-
-
-def collect(config: Config, mailbox: Mailbox, place: Workplace, ending: Ending, *, acted: bool) -> Outcome:
-    """Gather what a session left, once all its processes are dead."""
-    changes, planted = place.leave()
-    if planted:
-        names = ", ".join(planted[:5])
-        ending = Ending("protected", f"The session made protected files ({names}), now in {place.folder / 'protected'}")
-    text = mailbox.text()
-    outgoing = {name: _without_keys(config, data) for name, data in mailbox.outgoing()[0].items()}
-    return Outcome(ending, acted, text and scrub(config.mesh, text), outgoing, changes)
-
-
-def _without_keys(config: Config, data: bytes) -> bytes:
-    text = decode(data) or ""
-    return data if (clean := scrub(config.mesh, text)) == text else clean.encode()
-
-
-def salvage(config: Config, node: str, session: str, name: str, ending: Ending) -> Outcome:
-    """Gather what is left of a session that a crash cut off."""
-    folder = config.home.session(session)
-    work, known = Work.load(folder), config.registry.nodes.get(node)
-    if work is None or known is None or not known.path.is_dir():
-        return Outcome(ending, acted=True)
-    mailbox = Mailbox(folder, name, _room(config, node))
-    return collect(config, mailbox, Workplace(config, known, session, work), ending, acted=True)

@@ -15,8 +15,10 @@ from mesh_bus.memos.actions import actions as actions_in
 from mesh_bus.memos.actions import add_notes, tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.files import free_name
-from mesh_bus.sessions import file_tools
+from mesh_bus.nodes import library, memory
+from mesh_bus.sessions import drafts, file_tools, gate
 from mesh_bus.sessions.assignment import Ending
+from mesh_bus.text import one_line, quote
 
 if TYPE_CHECKING:
     from mesh_bus.sessions.session import Session
@@ -46,7 +48,7 @@ def list_files(session: "Session", path: str = ".") -> str:
 
 
 def search(session: "Session", pattern: str) -> str:
-    """Find text in the project's files. Plain words; `|` separates alternatives."""
+    """Search the project's files, history and archive. Plain words; `|` separates alternatives."""
     return file_tools.search(session.place.view, pattern)
 
 
@@ -63,9 +65,37 @@ def tick_action(session: "Session", number: int) -> str:
     return f"Ticked. Next, do action {left[0]}." if left else "Ticked. Now call the tool finish, with your notes."
 
 
-def send_memo(session: "Session", to: str, subject: str, body: str, actions: Lines = [], wait: bool = False) -> str:  # noqa: B006
+def send_memo(
+    session: "Session",
+    to: str,
+    subject: str,
+    body: str,
+    actions: Lines = [],  # noqa: B006
+    wait: bool = False,
+    type: str = "",
+    parameters: Mapping[str, Any] = {},
+) -> str:
     """Write to another project. It is sent when you finish. With wait=true it goes now and you pause for the reply."""
-    data = compose(sender=session.assignment.node.name, to=[to], subject=subject, body=body, actions=actions)
+    sender = session.assignment.node.name
+    data = compose(
+        sender=sender,
+        to=[to],
+        subject=subject,
+        body=body,
+        actions=actions,
+        type=type or None,
+        parameters=parameters or None,
+    )
+    name, prospect = _post(session, subject, data)
+    if wait:
+        if faults := gate.outgoing_faults(session):
+            raise Refused(f"Nothing can be sent yet: {'; '.join(faults)}.")
+        session.end(Ending("waiting", awaited=name))
+    return f"Written to memos/outgoing/{name}. {prospect}"
+
+
+def _post(session: "Session", subject: str, data: bytes) -> tuple[str, str]:
+    """Put a memo in the session's outgoing/, once. Returns its name, and what will become of it."""
     written, _ = session.mailbox.outgoing()
     name = next((name for name, same in written.items() if same == data), None)
     if name is None and len(written) >= session.limits.memos_per_session:
@@ -76,11 +106,49 @@ def send_memo(session: "Session", to: str, subject: str, body: str, actions: Lin
     if name is None:
         name = free_name(str(session.mailbox.folder / "outgoing" / file_name(subject))).rpartition("/")[2]
         session.place.view.write(f"memos/outgoing/{name}", data)
-    if wait:
-        if faults := session.outgoing_faults():
-            raise Refused(f"Nothing can be sent yet: {'; '.join(faults)}.")
-        session.end(Ending("waiting", awaited=name))
-    return f"Written to memos/outgoing/{name}. {prospect}"
+    return name, prospect
+
+
+def request_change(session: "Session", request: str) -> str:
+    """Ask for a new or changed skill, script or instruction, which you may not write yourself. Say what and why."""
+    if not request.strip():
+        raise Refused("The request is empty. Say which file should say what, and why.")
+    node, subject = session.assignment.node.name, f"Change request: {one_line(request, 60)}"
+    todo = ["Draft the change"]
+    _post(
+        session,
+        subject,
+        compose(sender=node, to=[node], subject=subject, body=quote(request), actions=todo, type=drafts.TYPE),
+    )
+    return "Once you finish, another session drafts it for the operator to approve. Go on without it."
+
+
+def remember(session: "Session", text: str, replace: str = "") -> str:
+    """Keep a short fact in MEMORY.md for later sessions, in place of the text `replace` if you give that."""
+    return memory.remember(session.place.view, text, replace)
+
+
+def open_skill(session: "Session", name: str, file: str = "") -> str:
+    """Read one of the listed skills, or a file in its folder."""
+    return library.open_skill(session.place.view, session.assignment.config.home.root, name, file)
+
+
+def scan(session: "Session") -> str:
+    """Show the state, focus and next actions of every project."""
+    return session.assignment.overview()
+
+
+def propose_recipient(session: "Session", project: str, why: str) -> str:
+    """Propose a recipient for the memo that you were asked to place. The operator decides."""
+    session.assignment.propose(project, session.scrub(why))
+    return "Proposed."
+
+
+def draft_file(session: "Session", path: str, content: str) -> str:
+    """Draft a file, whole."""
+    place = drafts.place_of(session.place.view, path)
+    session.drafted[place] = content.encode()
+    return f"Drafted {place}."
 
 
 def write_question(session: "Session", question: str) -> str:
@@ -106,6 +174,7 @@ class Tool:
     function: Callable[..., str]
     granted: Callable[[Policy], bool] = lambda policy: True
     acts: bool = True  # False: it only looks, so a session cut off after it can simply start again
+    name: str = ""  # if it is not the function's
 
     @cached_property
     def _arguments(self) -> type[BaseModel]:
@@ -114,7 +183,7 @@ class Tool:
             p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
         }
         config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-        return create_model(self.function.__name__, __config__=config, **fields)
+        return create_model(self.name or self.function.__name__, __config__=config, **fields)
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -122,7 +191,7 @@ class Tool:
         kept = ("type", "items")
         properties = {name: {k: v for k, v in p.items() if k in kept} for name, p in schema["properties"].items()}
         parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-        return ToolSpec(self.function.__name__, inspect.getdoc(self.function) or "", parameters)
+        return ToolSpec(self.name or self.function.__name__, inspect.getdoc(self.function) or "", parameters)
 
     def __call__(self, session: "Session", arguments: Mapping[str, Any]) -> str:
         try:
@@ -145,4 +214,11 @@ TOOLS = (
     Tool(send_memo),
     Tool(write_question),
     Tool(finish),
+    Tool(remember),
+    Tool(open_skill, acts=False),
+    Tool(request_change),
+    Tool(scan, granted=lambda policy: policy.oversees, acts=False),
+    Tool(propose_recipient, granted=lambda policy: policy.oversees),
 )
+_FOR_DRAFTS = (read_file, list_files, search, open_skill, tick_action, write_question, finish)
+DRAFTING = (Tool(draft_file, name="write_file"), *(tool for tool in TOOLS if tool.function in _FOR_DRAFTS))

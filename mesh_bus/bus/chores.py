@@ -1,0 +1,65 @@
+"""What follows the journal at a distance: its commits, the dashboard, notifications and sync."""
+
+from mesh_bus.audit import history
+from mesh_bus.bus import sync
+from mesh_bus.bus.background import Background
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.dashboard import Dashboard
+from mesh_bus.bus.notify import Notifier
+
+_INDEX_EVERY = 300  # journal lines: the most that a command has to replay once the bus is quiet
+_DASHBOARD_EVERY = 60.0  # seconds; nodes' STATE.md files send no event
+
+
+class Chores:
+    def __init__(self, bus: Bus, *, once: bool) -> None:
+        self.bus, self.once = bus, once
+        self._indexed = 0
+        self._dashboard = Dashboard(bus)
+        self.commit = Background("Committing the audit", self._commit, lull=0.1, longest=1.5)
+        self.dashboard = Background("Writing the dashboard", self._draw, lull=0.5, longest=5)
+        self.notify = Background("Notifying", Notifier(bus).send_news, lull=1, longest=10)
+        self.sync = Background("Syncing the home", self._exchange, lull=0.5, longest=5)
+        self._all = (self.commit, self.dashboard, self.notify, self.sync)
+
+    def start(self) -> None:
+        if self.once:
+            self.sync.run_now()
+        for chore in (self.commit,) if self.once else self._all:
+            chore.start()
+
+    def nudge(self) -> None:
+        for chore in (self.commit, self.dashboard, self.notify):
+            chore.nudge()
+
+    def _commit(self) -> None:
+        store = self.bus.store
+        store.rotate()
+        try:
+            history.commit(store.home)
+        finally:
+            if store.position.seq - self._indexed >= _INDEX_EVERY:
+                self._index()
+        self.sync.nudge()
+
+    def _index(self) -> None:
+        self.bus.store.checkpoint()
+        self._indexed = self.bus.store.position.seq
+
+    def _draw(self) -> float:
+        if self._dashboard.refresh():
+            self.commit.nudge()
+        return _DASHBOARD_EVERY
+
+    def _exchange(self) -> float | None:
+        sync.exchange(self.bus)
+        return self.bus.config.mesh.sync.seconds if self.bus.config.mesh.sync else None
+
+    def close(self) -> str:
+        """Do each for the last time. Returns why the audit could not be committed, or nothing."""
+        for chore in self._all:
+            chore.close()
+        self._indexed = -_INDEX_EVERY if self.bus.ledger.unsaved else self._indexed
+        for chore in (self.dashboard, self.commit, *((self.sync, self.notify) if self.once else ())):
+            chore.run_now()
+        return self.commit.problem

@@ -1,0 +1,72 @@
+"""Calls to the tools that reach outside. The tier decides, whatever the memo or the model says."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from mesh_bus.audit.record import Call
+from mesh_bus.errors import Refused
+from mesh_bus.sessions.assignment import Ending
+from mesh_bus.sessions.outside import Ran
+from mesh_bus.text import one_line
+
+if TYPE_CHECKING:
+    from mesh_bus.sessions.session import Session
+
+_SHOWN = 20_000  # characters of arguments: the operator has to be able to read all of them
+
+
+def call(session: "Session", name: str, arguments: Mapping[str, Any]) -> Ran | None:
+    """Run a call, or end the session to have it confirmed, which returns None."""
+    tier = session.outside.tier(name)
+    if tier in ("deny", None):
+        session.assignment.journal("tool_refused", tool=name)
+        raise Refused(f"The operator does not allow {name} here. Do without it, or finish with blocked=true.")
+    session.outside.check(name, arguments)
+    shown = json.dumps(arguments, ensure_ascii=False)
+    if session.scrub(shown) != shown:
+        raise Refused("The arguments hold a key. Leave it out: a tool gets its own keys from the operator.")
+    if tier == "allow":
+        session.acting()
+        session.assignment.journal("tool_called", tool=name, arguments=one_line(shown, 2000))
+        return session.outside.run(name, arguments)
+    if len(shown) > _SHOWN:
+        raise Refused("The arguments are too long for the operator to confirm. Put the bulk in a file, and name that.")
+    preview = session.scrub(session.outside.preview(name, arguments))
+    why = f"It wants to call {name} with {one_line(shown, 250)}" + (
+        f" (preview: {one_line(preview, 150)})" if preview else ""
+    )
+    detail = f"Tool: {name}\nArguments: {shown}" + (f"\n\nPreview:\n{preview}" if preview else "")
+    wanted = Call(tool=name, arguments=dict(arguments), setup=session.outside.fingerprint(name))
+    session.end(Ending("confirm", why, shown=detail, call=wanted))
+    return None
+
+
+def told(ran: Ran) -> str:
+    return ran.output if ran.ok else f"Error: the tool failed.\n{ran.output}"
+
+
+def run_approved(session: "Session", approved: Call) -> Ran | None:
+    """Run exactly the call that the operator approved, once. The next prompt is told how it went."""
+    name, arguments, before = approved["tool"], approved["arguments"], list(session.handover)
+    what = f"your call of {name} with {json.dumps(arguments, ensure_ascii=False)}"
+
+    def tell(event: str, news: str) -> None:
+        session.handover = [*before, session.scrub(news)]
+        session.assignment.journal(event, tool=name, call=None, handover=session.handover)
+
+    if session.outside.tier(name) in ("deny", None) or session.outside.fingerprint(name) != approved["setup"]:
+        tell("call_void", f"The tool was changed or withdrawn, so {what} was not run.")
+        return None
+    session.check()
+    session.acting()
+    # The approval is used up before the call starts: after a crash, nobody can know whether it ran.
+    tell("call_started", f"The operator approved {what}. It was cut off, and may or may not have had its effect.")
+    session.note("call", tool=name, arguments=arguments)
+    try:
+        ran = session.outside.run(name, arguments)
+    except Refused as error:
+        ran = Ran(False, str(error))
+    session.note("result", tool=name, result=told(ran))
+    tell("call_finished", f"The operator approved {what}, and it has run. Do not call it again. Result:\n{told(ran)}")
+    return ran
