@@ -1,7 +1,95 @@
 """`tools:` in mesh.yaml."""
 
-from mesh_bus.config.schema import Strict
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
+
+from mesh_bus.config.schema import Command, Invalid, Section, Strict, Text, Variable, listed
+
+Tier = Literal["allow", "confirm", "deny"]  # from the loosest to the strictest
+Variables = Annotated[tuple[Variable, ...], BeforeValidator(listed)]
+
+BUS_TOOLS = frozenset(
+    {"read_file", "write_file", "edit_file", "list_files", "search", "run_command", "tick_action", "send_memo"}
+    | {"write_question", "finish", "open_skill", "request_change", "remember"}
+)
+_NAME = re.compile(r"(?=.{1,40}$)[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*")
 
 
-class Tool(Strict):
+def _schema(written: object) -> object:
+    from mesh_bus.config.parameters import schema_from
+
+    return schema_from(written)
+
+
+class Requires(Strict):
+    programs: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
+    variables: Variables = ()
+
+
+class Implementation(Strict):
+    run: Command | None = None
+    mcp: Command | None = None
+    dry_run: bool = False
+    env: Variables = ()
+    requires: Requires = Requires()
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        return self.run or self.mcp or ()
+
+
+class Tool(Implementation):
     description: str = ""
+    tier: Tier = "confirm"
+    tiers: Section[dict[str, Tier]] = Field(default_factory=dict)
+    parameters: Annotated[dict[str, Any], BeforeValidator(_schema)] = Field(default_factory=dict)
+    seconds: PositiveFloat = 300
+    implementations: Annotated[tuple[Implementation, ...], BeforeValidator(listed)] = ()
+
+    @property
+    def ways(self) -> tuple[Implementation, ...]:
+        """The implementations in order, each with the tool's `env` and `requires` added to its own."""
+        return tuple(self._completed(way) for way in self.implementations) or (self,)
+
+    @property
+    def is_server(self) -> bool:
+        return self.ways[0].mcp is not None
+
+    def _completed(self, way: Implementation) -> Implementation:
+        ours, its = self.requires, way.requires
+        requires = Requires(programs=ours.programs + its.programs, variables=ours.variables + its.variables)
+        return way.model_copy(update={"env": self.env + way.env, "requires": requires})
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if sum(map(bool, (self.run, self.mcp, self.implementations))) != 1:
+            raise ValueError("needs exactly one of `run:`, `mcp:` and `implementations:`")
+        if self.implementations and self.dry_run:  # one that did not know the flag would act instead of previewing
+            raise Invalid(("dry_run",), "goes on each implementation that understands --dry-run")
+        for number, way in enumerate(self.ways):
+            place = ("implementations", number) if self.implementations else ()
+            if bool(way.run) == bool(way.mcp) or bool(way.mcp) != self.is_server:
+                raise Invalid(place, "each needs `run:`, or each needs `mcp:`")
+            if not way.command[0] or any("\0" in word for word in way.command):
+                raise Invalid(place, "its command has an empty program or a control character")
+            if way.mcp and way.dry_run:
+                raise Invalid((*place, "dry_run"), "is for scripts; an MCP server has no preview")
+        if self.is_server and self.parameters:
+            raise Invalid(("parameters",), "is for scripts; an MCP server declares its own")
+        if self.tiers and not self.is_server:
+            raise Invalid(("tiers",), "is for an MCP server's tools; a script has one `tier:`")
+        return self
+
+
+def _named(tools: dict[str, Tool]) -> dict[str, Tool]:
+    for name in tools:
+        if name.lower() in BUS_TOOLS:
+            raise Invalid((name,), "is the name of one of the bus's own tools; choose another")
+        if not _NAME.fullmatch(name):
+            raise Invalid((name,), "a tool's name is at most 40 letters and digits, joined by single _ or -")
+    return tools
+
+
+Tools = Annotated[dict[str, Tool], AfterValidator(_named)]

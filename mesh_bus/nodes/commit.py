@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from mesh_bus.nodes import tree
+from mesh_bus.nodes.leaks import is_secret_file
 from mesh_bus.nodes.repo import find_repo
 from mesh_bus.sandbox.commit import attributes, commit_only
 from mesh_bus.sandbox.git import EMAIL, git, git_on, records
@@ -21,6 +22,7 @@ def commit_work(
         return None, ()
     top, prefix = repo.top, repo.prefix
     work = {prefix + path for path, known in files.items() if known == tree.fingerprint(root, path) != tree.UNREADABLE}
+    work = {path for path in work if not is_secret_file(path)}
     memos = {prefix + path for path in memo_paths}
     ignored = set(git_on(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", paths=work | memos))
     work -= ignored | _staged(top, work, message) | _in_nested_repos(top, work)

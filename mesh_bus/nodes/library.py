@@ -1,0 +1,156 @@
+"""Skills and documents: named in the prompt, and read only when they are needed."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from mesh_bus.config.schema import did_you_mean
+from mesh_bus.errors import Refused, Unreadable
+from mesh_bus.memos import front
+from mesh_bus.nodes.tree import stamp
+from mesh_bus.sandbox.view import View
+from mesh_bus.text import decode, one_line
+
+KINDS = ("practice", "expertise", "template")
+_DOCUMENTS = (".md", ".markdown", ".txt", ".rst")
+_HEAD_BYTES = 200_000
+_FILE_BYTES = 2_000_000
+_PAGE = 60_000  # characters that open_skill returns
+_MOST_FILES = 2000
+_SKILLS_ROOM, _KIND_ROOM = 12_000, 2_500  # characters of the prompt
+_HEADING = re.compile(r"^#{1,3}[ \t]+(.+)", re.MULTILINE)
+
+_heads: dict[Path, tuple[str, dict[str, str]]] = {}
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    view: View  # the node's, or one of the home's skills/
+    folder: str
+
+
+def index(view: View, home_root: Path) -> str:
+    parts = []
+    if found := skills(view, home_root):
+        lines = [f"- {one_line(name, 64)}: {one_line(skill.description, 300)}" for name, skill in found.items()]
+        parts.append("Skills. When one fits the work, read it first with open_skill(name):")
+        parts += _within(_SKILLS_ROOM, lines, 'open_skill with name "" lists all')
+    shelves: dict[str, list[str]] = {kind: [] for kind in (*KINDS, "other")}
+    for path in documents(view):
+        if (head := _head(view, path)) is not None:
+            about = head.get("description") or head.get("title") or head["heading"]
+            shelves[_kind(path, head)].append(f"- {one_line(path)}: {one_line(about, 80)}".removesuffix(": "))
+    for kind, lines in shelves.items():
+        if lines:
+            parts += [f"Documents ({kind}), to read when needed:", *_within(_KIND_ROOM, lines, "look in docs/")]
+    return "\n".join(parts)
+
+
+def open_skill(view: View, home_root: Path, name: str, file: str = "") -> str:
+    found = skills(view, home_root)
+    skill = found.get(name) or {key.casefold(): each for key, each in found.items()}.get(name.strip().casefold())
+    if skill is None:
+        listed = one_line(", ".join(found), 20_000) or "none"
+        raise Refused(f"There is no skill `{one_line(name)}`{did_you_mean(name, found) or '.'} The skills: {listed}.")
+    inner = PurePosixPath(file or "SKILL.md")
+    if inner.is_absolute() or ".." in inner.parts:
+        raise Refused(f"{one_line(file)} is not inside the skill. Give a path from its folder, such as SKILL.md.")
+    path = f"{skill.folder}/{inner}"
+    others = [each.removeprefix(f"{skill.folder}/") for each in files_under(skill.view, skill.folder)]
+    names = one_line(", ".join(each for each in others if each != "SKILL.md"), 2000)
+    text = text_of(skill.view, path)
+    if text is None:
+        raise Refused(f"The skill has no text file {one_line(file)}. Its other files: {names or 'none'}.")
+    if len(text) > _PAGE:
+        text = f"{text[:_PAGE]}\n[Cut here.{f' Read the rest in {path}.' if skill.view is view else ''}]"
+    return f"{text}\n[Its other files, for open_skill's `file`: {names}]" if names and not file else text
+
+
+def skills(view: View, home_root: Path) -> dict[str, Skill]:
+    """The node's own, then those of the home that it has no skill of the same name for."""
+    shared = Path(os.path.realpath(home_root / "skills"))
+    found: dict[str, Skill] = {}
+    for place, top in ((view, "skills"), (View(shared, shared / "memos", view.hidden), ".")):
+        for name in (entry.rstrip("/") for entry in _names(place, top)):
+            if name not in found and (head := _head(place, f"{top}/{name}/SKILL.md")) is not None:
+                found[name] = Skill(name, head.get("description") or head["heading"], place, f"{top}/{name}")
+    return found
+
+
+def documents(view: View) -> list[str]:
+    return [path for path in files_under(view, "docs") if path.lower().endswith(_DOCUMENTS)]
+
+
+def files_under(view: View, folder: str) -> list[str]:
+    def walk(folder: str) -> Iterator[str]:
+        for name in _names(view, folder):
+            if not name.endswith("/"):
+                yield f"{folder}/{name}"
+            elif name != "node_modules/" and folder.count("/") < 20:
+                yield from walk(f"{folder}/{name[:-1]}")
+
+    return list(islice(walk(folder), _MOST_FILES))
+
+
+def text_of(view: View, path: str, limit: int = _FILE_BYTES) -> str | None:
+    """None if the file is absent, out of the session's sight, or not text."""
+    try:
+        data = view.read(path, limit)
+    except Refused:
+        return None
+    if len(data) == limit and not data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        data = data.rstrip(bytes(range(128, 256)))  # half a character would make UTF-8 look like something else
+    text = decode(data)
+    return text and text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def _names(view: View, folder: str) -> list[str]:
+    try:
+        return [name for name in view.list(folder) if not name.startswith((".", "~$"))]
+    except Refused:
+        return []
+
+
+def _head(view: View, path: str) -> dict[str, str] | None:
+    """A file's frontmatter and first heading."""
+    file = view.root / path
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    if (known := _heads.get(file)) and known[0] == stamp(status):
+        return known[1]
+    if (text := text_of(view, path, _HEAD_BYTES)) is None:
+        return None
+    block, body = front.split(text)
+    heading = _HEADING.search(body)
+    head = {"heading": heading[1] if heading else ""}
+    with suppress(Unreadable):
+        head |= {key: value[:1024] for key, value in front.fields(block) if key in ("description", "title", "kind")}
+    if len(_heads) > 10 * _MOST_FILES:
+        _heads.clear()
+    if time.time() - status.st_ctime > 2:  # a second save within one tick of the clock would leave the same stamp
+        _heads[file] = stamp(status), head
+    return head
+
+
+def _kind(path: str, head: dict[str, str]) -> str:
+    said = (word.lower().removesuffix("s") for word in (head.get("kind", ""), *path.split("/")[1:-1]))
+    return next((word for word in said if word in KINDS), "other")
+
+
+def _within(room: int, lines: Iterable[str], remedy: str) -> list[str]:
+    kept, more = [], 0
+    for line in lines:
+        if (room := room - len(line) - 1) >= 0:
+            kept.append(line)
+        else:
+            more += 1
+    return [*kept, f"- and {more} more: {remedy}"] if more else kept

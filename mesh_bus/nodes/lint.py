@@ -1,0 +1,146 @@
+"""What is wrong with a node's files, as far as can be told without a model."""
+
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+from mesh_bus.config.document import BadYaml, parse_yaml
+from mesh_bus.errors import GitError, Refused
+from mesh_bus.memos import front
+from mesh_bus.nodes.leaks import is_secret_file, secret_lines
+from mesh_bus.nodes.library import text_of
+from mesh_bus.nodes.memory import CAPS
+from mesh_bus.nodes.repo import is_repo
+from mesh_bus.sandbox.git import git, records
+from mesh_bus.sandbox.view import View
+from mesh_bus.text import decode, one_line
+
+_EXPECTED = (("BRIEF.md",), ("STATE.md",), ("AGENTS.md", "CLAUDE.md", "GEMINI.md"))
+_NOT_THE_NODES = ("node_modules", ".venv", "venv", "__pycache__")
+_SKILL = re.compile(r"skills/([^/]+)/SKILL\.md")
+_SKILL_NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
+# Addresses, a site's own pages, and templates' blanks cannot be told from the files.
+_NOT_A_FILE = re.compile(r"^(\w[\w+.-]*:|[/~])|[{<$*]|\.(html?|php)$|(^|/)[^./]+$")
+
+
+class Finding(NamedTuple):
+    path: str
+    line: int  # 0: the file as a whole
+    kind: Literal["missing", "frontmatter", "link", "cap", "secret"]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{one_line(self.path)}{f':{self.line}' if self.line else ''}: {self.message}"
+
+
+def lint(
+    view: View, paths: Collection[str] | None = None, earlier: Callable[[str], str] | None = None
+) -> list[Finding]:
+    """The whole node, or only `paths`. A fault that a file's `earlier` text had too is left out."""
+    findings = list(_missing(view)) if paths is None else []
+    for path in sorted(_files(view) if paths is None else paths):
+        if is_secret_file(path) or not (text := text_of(view, path)):
+            continue
+        found = list(_faults(view, path, text))
+        if found and earlier and (before := earlier(path)):  # asked only now, since it may cost a git process
+            had = {finding.message for finding in _form_faults(view, path, before)}
+            found = [each for each in _faults(view, path, text, before) if each.message not in had]
+        findings += sorted(found)
+    return findings
+
+
+def committed_text(root: Path, path: str) -> str:
+    """A node's file as HEAD has it, or "" if it has none."""
+    with suppress(GitError):
+        return (decode(git(root, "cat-file", "blob", f"HEAD:./{path}")) or "").replace("\r\n", "\n")
+    return ""
+
+
+def _files(view: View) -> list[str]:
+    seen = [path for path in view.walk(skip=_NOT_THE_NODES) if not path.startswith("memos/")]
+    if not is_repo(view.root, view.hidden):
+        return seen
+    unignored = set(records(git(view.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")))
+    return [path for path in seen if path in unignored]
+
+
+def _missing(view: View) -> Iterator[Finding]:
+    for names in _EXPECTED:
+        if all(_is_absent(view, name) for name in names):
+            yield Finding(names[0], 0, "missing", f"there is no {' or '.join(names)}, so sessions start without it")
+    with suppress(Refused):
+        for folder in view.list("skills"):
+            if folder.endswith("/") and folder[0] != "." and _is_absent(view, path := f"skills/{folder}SKILL.md"):
+                yield Finding(path, 0, "missing", "a folder in skills/ is no skill until it has this file")
+
+
+def _faults(view: View, path: str, text: str, before: str = "") -> Iterator[Finding]:
+    yield from _form_faults(view, path, text)
+    if path in CAPS and (size := len(text.strip())) > max(CAPS[path], len(before.strip())):
+        yield Finding(path, 0, "cap", f"has {size:,} characters and its cap is {CAPS[path]:,}; shorten it")
+    for line, kind in secret_lines(text, before).items():
+        yield Finding(path, line, "secret", f"holds a secret ({kind}); take it out and read it from the environment")
+
+
+def _form_faults(view: View, path: str, text: str) -> Iterator[Finding]:
+    if not path.lower().endswith((".md", ".markdown")) or path.startswith("memos/"):
+        return
+    block, body = front.split(text)
+    if "/" not in path or path.startswith(("docs/", "skills/")):  # elsewhere it may be some site generator's dialect
+        yield from (Finding(path, 1, "frontmatter", fault) for fault in _frontmatter_faults(path, block))
+    above = text.count("\n") - body.count("\n")
+    for line, target in _links(body):
+        if _is_broken(view, path, target):
+            message = f"links to {one_line(target)}, which does not exist; mend or remove the link"
+            yield Finding(path, above + line, "link", message)
+
+
+def _frontmatter_faults(path: str, block: str) -> Iterator[str]:
+    try:
+        data = parse_yaml(block).data
+    except BadYaml:
+        if "{{" not in block:
+            yield "its frontmatter is not valid YAML; put quotes round a value that has a colon or starts with a sign"
+        return
+    if skill := _SKILL.fullmatch(path):
+        fields = data if isinstance(data, dict) else {}
+        if not _SKILL_NAME.fullmatch(skill[1]):
+            yield "a skill's name is at most 64 lower-case letters, digits and hyphens; rename its folder"
+        elif fields.get("name") != skill[1]:
+            yield f"its frontmatter needs `name: {skill[1]}`, the name of its folder"
+        if not isinstance(about := fields.get("description"), str) or not 0 < len(about.strip()) <= 1024:
+            yield "its frontmatter needs a `description:` of at most 1,024 characters that says when to use it"
+
+
+def _links(body: str) -> Iterator[tuple[int, str]]:
+    if "](" not in body and "]:" not in body:
+        return
+    from markdown_it import MarkdownIt
+
+    for block in MarkdownIt().parse(body):
+        line = block.map[0] + 1 if block.map else 1
+        for token in block.children or ():
+            line += token.type in ("softbreak", "hardbreak")
+            if target := token.attrGet("href") or token.attrGet("src"):
+                yield line, unquote(re.split("[#?]", str(target))[0])
+
+
+def _is_broken(view: View, path: str, target: str) -> bool:
+    place = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
+    # Memos move, and a session sees only its own.
+    return (
+        bool(target) and not _NOT_A_FILE.search(target) and place.split("/")[0] != "memos" and _is_absent(view, place)
+    )
+
+
+def _is_absent(view: View, path: str) -> bool:
+    """What lies out of the session's sight is not absent: the answer would tell it about another node."""
+    try:
+        view.read(path, 0)
+    except Refused as refusal:
+        return isinstance(refusal.__context__, FileNotFoundError | NotADirectoryError)
+    return False
