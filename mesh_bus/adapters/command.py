@@ -4,8 +4,9 @@ import os
 
 from mesh_bus.adapters.contract import Harness, Unavailable
 from mesh_bus.adapters.faults import OUTAGE_REST
+from mesh_bus.adapters.tool_socket import ToolSocket
 from mesh_bus.config.agents import Agent
-from mesh_bus.sandbox.spawn import NOT_STARTED, Grant
+from mesh_bus.sandbox.spawn import NOT_STARTED
 from mesh_bus.text import one_line
 
 _BY_FILES = """\
@@ -14,22 +15,22 @@ write your notes in it under the heading `## Completion Notes`, and put memos fo
 each with **To:** and **Subject:** lines, in outgoing/. Then exit."""
 
 
-def run(agent: Agent, harness: Harness) -> None:
+def run(agent: Agent, harness: Harness, told: str) -> str | None:
+    """One run. Returns what to tell the agent for another, or None."""
     place = harness.place
     memos = "memos/" if place.policy.sandbox else f"{place.view.memos}/"
-    prompt = "\n\n".join([harness.instructions, _BY_FILES.format(memos=memos), harness.request])
+    prompt = "\n\n".join(filter(None, [harness.instructions, _BY_FILES.format(memos=memos), harness.request, told]))
     names = [*agent.env, *filter(None, [agent.api_key_env])]
-    grant = Grant(env={name: os.environ[name] for name in names if name in os.environ})
-    told: str | None = ""
-    while told is not None:
-        harness.check()
-        harness.acting()
-        stdin = f"{prompt}\n\n{told}".encode(errors="replace")
-        result = place.run(agent.command, harness.deadline, harness.stop, stdin=stdin, grant=grant)
-        harness.note("exit", code=result.code, output=result.output)
+    harness.acting()
+    with ToolSocket(harness) as tools:
+        grant = tools.grant({name: os.environ[name] for name in names if name in os.environ})
+        stdin = f"{prompt}\n".encode(errors="replace")
+        result = place.run(agent.command, harness.deadline, harness.stop, stdin=stdin, grant=grant, until=tools.overdue)
+    harness.note("exit", code=result.code, output=result.output)
+    if not tools.over:
         harness.check()
         if result.code == NOT_STARTED and result.output.startswith("Cannot run"):
             raise Unavailable(result.output, None)
         if result.code == os.EX_TEMPFAIL:
             raise Unavailable(f"`{agent.command[0]}` cannot work now ({one_line(result.output[-300:])})", OUTAGE_REST)
-        told = None if harness.ended else harness.claim_finished()
+    return tools.conclude()

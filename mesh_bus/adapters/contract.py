@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from mesh_bus.config.agents import Price
 from mesh_bus.config.home import Home
-from mesh_bus.config.mesh import Policy
+from mesh_bus.config.mesh import Limits, Policy
 from mesh_bus.errors import MeshError
 from mesh_bus.sandbox.spawn import Grant, Result
 from mesh_bus.sandbox.view import View
@@ -25,6 +26,15 @@ class ToolSpec:
 class Usage:
     tokens: int
     usd: float | None  # None: the model has no known price, which is not the same as free
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What one run of a vendor CLI may use."""
+
+    turns: int
+    tokens: int
+    usd: float
 
 
 class Unavailable(MeshError):
@@ -61,7 +71,23 @@ class Place(Protocol):
         stdin: bytes = b"",
         on_line: Callable[[bytes], None] | None = None,
         grant: Grant | None = None,
+        until: Callable[[], bool] | None = None,
     ) -> Result: ...
+
+
+class Account(Protocol):
+    """A session's budget, for an agent that makes its model calls itself."""
+
+    def lease(self, price: Price | None, check: Callable[[], None]) -> AbstractContextManager[Allowance]:
+        """Set aside all that the session may still spend, or raise Cut. What is not drawn is given back."""
+
+    def draw(self, usage: Usage, turns: int) -> None: ...
+
+    def reached(self) -> str:
+        """The cap that has been reached: tokens, usd or nothing."""
+
+    def refusal(self, cap: str) -> Cut:
+        """What to raise for a cap: turns, tokens or usd."""
 
 
 class Harness(Protocol):
@@ -74,6 +100,12 @@ class Harness(Protocol):
 
     @property
     def place(self) -> Place: ...
+
+    @property
+    def budget(self) -> Account: ...
+
+    @property
+    def limits(self) -> Limits: ...
 
     @property
     def tools(self) -> Sequence[ToolSpec]: ...

@@ -22,7 +22,7 @@ def key_for(agent: Agent, environ: Mapping[str, str]) -> str | None:
 
 
 def missing(agent: Agent, variable: str) -> Unavailable:
-    problem = f"{agent.model} needs a key in {variable}, which holds none"
+    problem = f"{agent.cli or agent.model} needs a key in {variable}, which holds none"
     return Unavailable(f"{problem}; set it in the daemon's environment and restart the daemon.", None)
 
 

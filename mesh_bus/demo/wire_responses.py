@@ -9,7 +9,7 @@ from mesh_bus.demo.wire_openai import error as error
 
 def read(path: str, body: Json) -> Request:
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
-    system = [item["content"] for item in items if item.get("role") in ("system", "developer")]
+    system = [item.get("content") for item in items if item.get("role") in ("system", "developer")]
     opening = takewhile(lambda item: not _from_model(item), items)
     return Request(
         wire="responses",
@@ -30,12 +30,15 @@ def _from_model(item: Json) -> bool:
 def _tools(body: Json) -> dict[str, Json]:
     """How to call each tool, by its full name. One in a namespace is listed as NAMESPACE__NAME."""
     found: dict[str, Json] = {}
-    for tool in body.get("tools") or ():
+    items = body["input"] if isinstance(body["input"], list) else ()
+    later = [tool for item in items if item.get("type") == "additional_tools" for tool in item["tools"]]
+    for tool in [*(body.get("tools") or ()), *later]:
         name = tool.get("name", tool["type"])
         if tool["type"] != "namespace":
-            found[name] = {"name": name}
+            found[name] = {"name": name, "type": tool["type"]}
         for inner in tool.get("tools", ()):
-            found[f"{name.removesuffix('__')}__{inner['name']}"] = {"namespace": name, "name": inner["name"]}
+            full = f"{name.removesuffix('__')}__{inner['name']}"
+            found[full] = {"namespace": name, "name": inner["name"], "type": inner.get("type")}
     return found
 
 
@@ -61,13 +64,15 @@ def answer(request: Request, reply: Reply) -> Json:
 
 
 def _call(call: Call, tools: dict[str, Json]) -> Json:
+    tool = tools.get(call.name, {"name": call.name})
+    free_text = tool.get("type") == "custom"  # such as a patch
     return {
-        "type": "function_call",
+        **tool,
+        "type": "custom_tool_call" if free_text else "function_call",
         "id": new_id("fc"),
         "call_id": new_id("call"),
         "status": "completed",
-        "arguments": call.encoded,
-        **tools.get(call.name, {"name": call.name}),
+        "input" if free_text else "arguments": call.encoded,
     }
 
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
@@ -50,7 +50,13 @@ def system() -> list[str]:
     return arguments
 
 
-def arguments(view: View, surveyed: Collection[str], read_only: Sequence[Path], writable: Sequence[Path]) -> list[str]:
+def arguments(
+    view: View,
+    surveyed: Collection[str],
+    read_only: Sequence[Path],
+    writable: Sequence[Path],
+    stand_ins: Mapping[Path, Path] = {},
+) -> list[str]:
     plan = {_TMP: Mount.SCRATCH, HOME: Mount.SCRATCH}
     _grant(plan, view, read_only, writable)
     plan[view.root] = Mount.READ_ONLY if view.read_only else Mount.WRITABLE
@@ -60,6 +66,7 @@ def arguments(view: View, surveyed: Collection[str], read_only: Sequence[Path], 
     _protect(plan, view, surveyed)
     _pin(plan, view, surveyed)
     mounts = [word for path in sorted(plan, key=_depth) for word in _words(path, plan[path], view)]
+    mounts += _stand_in(plan, stand_ins)
     # Last, since mount points are made in them. From here on a write toward another node fails visibly.
     sealed = [*(path for path in plan if plan[path] is Mount.MASK), Path("/")]
     return [*system(), *mounts, *(word for path in sealed for word in ("--remount-ro", str(path)))]
@@ -109,6 +116,19 @@ def _fence_scratch(plan: Plan, view: View) -> None:
                 fence = scratch.joinpath(*names[: 2 if scratch == HOME and names[0].startswith(".") else 1])
                 if _around(plan, fence) is Mount.SCRATCH:
                     plan.setdefault(fence, Mount.MASK)
+
+
+def _stand_in(plan: Plan, stand_ins: Mapping[Path, Path]) -> list[str]:
+    """Private folders where other nodes' inboxes would be, by their own paths and by way of ~."""
+    operator = _real(Path(os.path.expanduser("~")))
+    words = []
+    for path, private in stand_ins.items():
+        for place in [path, *([HOME / path.relative_to(operator)] if path.is_relative_to(operator) else [])]:
+            around = _around(plan, place)
+            covers = any(other.is_relative_to(place) for other in plan)
+            if not covers and (around is Mount.MASK or (around is None and not _in_system(place))):
+                words += ["--bind", str(private), str(place)]
+    return words
 
 
 def _protect(plan: Plan, view: View, surveyed: Collection[str]) -> None:

@@ -45,6 +45,7 @@ class Jail:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
+    stand_ins: Mapping[Path, Path] = field(default_factory=dict)  # private folders, by the hidden path they appear at
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Grant:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
+    inboxes: bool = False  # stand-ins for the inboxes of the nodes that it may write to
 
     def widen(self, jail: Jail) -> Jail:
         return replace(
@@ -70,7 +72,7 @@ class Grant:
 class Result:
     code: int
     output: str
-    cut: bool  # ended by stop or the deadline, not by itself
+    cut: bool  # ended by stop, the deadline or `until`, not by itself
 
 
 def run(
@@ -81,11 +83,12 @@ def run(
     deadline: float,
     stop: threading.Event,
     on_line: Callable[[bytes], None] | None = None,
+    until: Callable[[], bool] | None = None,
 ) -> Result:
     """Run a command in the node. When this returns or raises, all that the command started is dead."""
 
     def is_cut() -> bool:
-        return stop.is_set() or time.monotonic() >= deadline
+        return stop.is_set() or time.monotonic() >= deadline or bool(until and until())
 
     if is_cut():
         return Result(-signal.SIGKILL, "", cut=True)
@@ -217,7 +220,7 @@ def _unsandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple
 def _options(jail: Jail) -> list[str]:
     view = jail.view
     options = [*_ISOLATE, *["--share-net"] * jail.network]
-    options += mounts.arguments(view, jail.protected, jail.read_only, jail.writable)
+    options += mounts.arguments(view, jail.protected, jail.read_only, jail.writable, jail.stand_ins)
     for name, value in _environment(jail, _PATH, mounts.HOME, view.root / "memos").items():
         options += ["--setenv", name, value]
     if any("\0" in word for word in options):  # it would end the word, and the rest would be read as options

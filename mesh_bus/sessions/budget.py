@@ -1,14 +1,16 @@
 """Caps on turns, tokens and money. The most that a call can cost is journalled before the call is made."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
-from mesh_bus.adapters.contract import Cut, Usage
+from mesh_bus.adapters.contract import Allowance, Cut, Usage
 from mesh_bus.audit.store import Store
 from mesh_bus.config.agents import Price
 from mesh_bus.config.load import Config, Scope
 
 _SHORTEST_REPLY = 256  # tokens; a call with room for less is not worth its input
+_LEAST_LEASE = 0.01  # dollars; a vendor CLI's first request alone costs more
 
 
 class OverLimit(Cut):
@@ -47,6 +49,7 @@ class Budget:
         self.turns = self.tokens = 0
         self.usd = 0.0
         self._reserved = Usage(0, 0)
+        self._leased: float | None = None  # the dollars that a running CLI has left; None for one that is free
 
     def reserve(self, input_tokens: int, output_tokens: int, price: Price | None, check: Callable[[], None]) -> int:
         while True:
@@ -90,6 +93,74 @@ class Budget:
         self.usd += usage.usd or 0
         with self.store.transaction():
             self._record("spent", usage)
+
+    @contextmanager
+    def lease(self, price: Price | None, check: Callable[[], None]) -> Iterator[Allowance]:
+        """A vendor CLI asks nobody before a call, so all that it may spend is set aside before it starts."""
+        free = price is not None and not (price.input or price.output)
+        while not (allowance := self._try_lease(free)):
+            try:
+                check()
+            except OverLimit as error:  # the time went on waiting, which is no fault of the memo's
+                raise Cut(f"{error} while other sessions held the rest of the month's money") from None
+            time.sleep(0.1)
+        try:
+            yield allowance
+        finally:
+            with self.store.transaction():
+                if self._leased is not None:
+                    self._record("reserved", Usage(0, 0))
+            self._leased = None
+
+    def _try_lease(self, free: bool) -> Allowance | None:
+        with self.store.transaction():
+            limits, scopes = self.config().limits(self.node), self.config().scopes(self.node)
+            turns, tokens = limits.turns_per_session - self.turns, limits.tokens_per_session - self.tokens
+            if min(turns, tokens) <= 0:
+                raise self.refusal("turns" if turns <= 0 else "tokens")
+            if free:
+                return Allowance(turns, tokens, 0.0)
+            month, scope = month_left(self.store, scopes)
+            if limits.usd_per_session <= self.usd:
+                raise self.refusal("usd")
+            if month < (least := min(_LEAST_LEASE, limits.usd_per_session - self.usd)):
+                raise MonthSpent(month_reason(scope), least)
+            usd = min(month, limits.usd_per_session - self.usd)
+            if usd > month_left(self.store, scopes, less_reserved=True)[0] + 1e-9:
+                return None
+            self._leased = usd
+            self._record("reserved", Usage(0, usd))  # no tokens: each reply is journalled, so a crash owes nothing more
+            return Allowance(turns, tokens, usd)
+
+    def draw(self, usage: Usage, turns: int) -> None:
+        self.turns += turns
+        self.tokens += usage.tokens
+        self.usd += usage.usd or 0
+        with self.store.transaction():
+            self._record("spent", usage)
+            if self._leased is not None:
+                self._leased = max(self._leased - (usage.usd or 0), 0)
+                self._record("reserved", Usage(0, self._leased))
+
+    def reached(self) -> str:
+        config = self.config()
+        if self.tokens >= config.limits(self.node).tokens_per_session:
+            return "tokens"
+        if self._leased is None:
+            return ""
+        with self.store.lock:
+            month, _ = month_left(self.store, config.scopes(self.node))
+        return "usd" if min(self._leased, month, config.limits(self.node).usd_per_session - self.usd) <= 1e-9 else ""
+
+    def refusal(self, cap: str) -> OverLimit:
+        limits = self.config().limits(self.node)
+        if cap != "usd":
+            return OverLimit(f"The session reached {cap}_per_session ({getattr(limits, f'{cap}_per_session'):,})")
+        with self.store.lock:
+            month, scope = month_left(self.store, self.config().scopes(self.node))
+        if month < limits.usd_per_session - self.usd:
+            return MonthSpent(month_reason(scope), _LEAST_LEASE)
+        return OverLimit(f"The session reached usd_per_session (${limits.usd_per_session:g})")
 
     def _record(self, event: str, usage: Usage) -> None:
         memo = self.store.ledger.totals.running[self.session]["memo"]

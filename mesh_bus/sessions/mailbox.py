@@ -1,10 +1,32 @@
 """A session's private memos/ folder: its copy of the memo, and what it writes to others."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote, unquote
 
+from mesh_bus.errors import Unreadable
 from mesh_bus.memos.files import is_memo
+from mesh_bus.memos.memo import parse
 from mesh_bus.sandbox.view import read_inside, regular_files
-from mesh_bus.text import decode
+from mesh_bus.text import decode, slug
+
+
+def stand_in(session: Path, node: str) -> Path:
+    """Make the folder that a session's agent sees in place of another node's inbox."""
+    folder = session / "inboxes" / f"to-{quote(node, safe='')}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _addressed(data: bytes, node: str) -> bytes:
+    """In a node's inbox a memo needs no To. On its way there it does."""
+    with suppress(Unreadable):
+        if not (memo := parse(data)).to:
+            front = re.match(r"---\r?\n(?=\w+:)", memo.text)
+            head, rest = (f"---\nto: {node}\n", memo.text[front.end() :]) if front else (f"**To:** {node}\n", memo.text)
+            return (head + rest).encode()
+    return data
 
 
 class Mailbox:
@@ -39,5 +61,14 @@ class Mailbox:
         for name, data in beside.items():
             if name != self.name and is_memo(name):
                 memos[f"own-{name}" if name in memos else name] = data
+        for inbox in sorted(self.folder.parent.glob("inboxes/to-*")):
+            node = unquote(inbox.name.removeprefix("to-"))
+            dropped, left = regular_files(inbox, self.limit)
+            skipped += [f"{why} (it is in the inbox of {node})" for why in left]
+            for name, data in dropped.items():
+                if data not in memos.values():  # the routine keeps a copy in outgoing/, and gives each recipient one
+                    while name in memos:
+                        name = f"{slug(node)}-{name}"
+                    memos[name] = _addressed(data, node)
         skipped += [f"{name} is not named like a memo (NAME.md)" for name in memos if not is_memo(name)]
         return {name: data for name, data in sorted(memos.items()) if is_memo(name)}, skipped

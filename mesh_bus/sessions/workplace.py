@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,9 +12,13 @@ from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.nodes.repo import obeyed_paths
 from mesh_bus.nodes.work import Changes, Work
+from mesh_bus.routing.decide import Router
 from mesh_bus.sandbox import protected, spawn
 from mesh_bus.sandbox.view import View
+from mesh_bus.sessions.mailbox import stand_in
 from mesh_bus.text import slug
+
+_MOST_STAND_INS = 100  # each is a mount, and bubblewrap slows with their number
 
 
 def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
@@ -41,6 +46,7 @@ class Workplace:
             after_write=work.after_write,
             read_only=read_only,
         )
+        self._config, self._node = config, node
         self._survey = self.folder / "protected.json"
 
     @classmethod
@@ -75,9 +81,18 @@ class Workplace:
         stdin: bytes = b"",
         on_line: Callable[[bytes], None] | None = None,
         grant: spawn.Grant | None = None,
+        until: Callable[[], bool] | None = None,
     ) -> spawn.Result:
         jail = grant.widen(self.jail) if grant else self.jail
-        return spawn.run(jail, argv, stdin=stdin, deadline=deadline, stop=stop, on_line=on_line)
+        if grant and grant.inboxes:
+            jail = replace(jail, stand_ins=self._stand_ins)
+        return spawn.run(jail, argv, stdin=stdin, deadline=deadline, stop=stop, on_line=on_line, until=until)
+
+    @cached_property
+    def _stand_ins(self) -> dict[Path, Path]:
+        """An agent used to the by-hand routine writes straight into its recipient's inbox. The mailbox collects that."""
+        others = Router(self._config.registry, self._config.routes).reachable(self._node.name)[:_MOST_STAND_INS]
+        return {other.path / "memos/incoming": stand_in(self.folder, other.name) for other in others}
 
     def leave(self) -> tuple[Changes, list[str]]:
         """What the session changed, and the protected files that it made, which are now out of the node."""

@@ -1,0 +1,51 @@
+# How the bus runs Claude Code. To change a key, give it in adapters/claude-code.yaml in your home (docs/agents.md).
+program: claude
+install: npm install -g @anthropic-ai/claude-code
+stream: claude-code
+key_variable: ANTHROPIC_API_KEY
+native_tools: [read_file, write_file, edit_file, list_files, search, run_command]
+
+arguments:
+  - --print
+  - --output-format=stream-json
+  - --verbose
+  - --include-partial-messages # only these carry a reply's final token count
+  - "{% if model %}--model={{ model }}{% endif %}"
+  - --max-turns={{ turns }}
+  - "{% if usd %}--max-budget-usd={{ usd }}{% endif %}"
+  - --permission-mode=acceptEdits
+  - --permission-prompts=none
+  - --tools=Read,Write,Edit,Glob,Grep{% if shell %},Bash{% endif %}
+  - --allowedTools=mcp__bus{% if shell %},Bash{% endif %}
+  - --strict-mcp-config
+  - --mcp-config={{ state }}/bus-mcp.json
+  - --setting-sources=user # the project's settings could add hooks and commands; its CLAUDE.md is in the prompt
+  - --disable-slash-commands
+  - --no-session-persistence
+
+env:
+  # A token from `claude setup-token` goes under its own name, and any other key as the API key.
+  ANTHROPIC_API_KEY: "{% if not key_name.endswith(('OAUTH_TOKEN', 'AUTH_TOKEN')) %}{{ key }}{% endif %}"
+  CLAUDE_CODE_OAUTH_TOKEN: "{% if key_name.endswith('OAUTH_TOKEN') %}{{ key }}{% endif %}"
+  ANTHROPIC_AUTH_TOKEN: "{% if key_name.endswith('_AUTH_TOKEN') %}{{ key }}{% endif %}"
+  ANTHROPIC_BASE_URL: "{{ api_base.removesuffix('/v1') }}"
+  CLAUDE_CONFIG_DIR: "{{ state }}"
+  CLAUDE_ENV_FILE: "{{ state }}/shell.sh"
+  CLAUDE_CODE_DISABLE_ATTACHMENTS: "1" # or an @path in a memo would be read into the prompt
+  CLAUDE_CODE_DISABLE_AUTO_MEMORY: "1"
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+  CLAUDE_CODE_MAX_RETRIES: "2" # by default it tries for three minutes, even with a wrong key
+  DISABLE_AUTOUPDATER: "1"
+  ENABLE_TOOL_SEARCH: "false"
+  MCP_TIMEOUT: "60000"
+
+files:
+  bus-mcp.json: |
+    {{ {"mcpServers": {"bus": {"command": mcp[0], "args": mcp[1:], "alwaysLoad": true}}} | tojson }}
+  settings.json: |
+    {"disableAllHooks": true}
+  shell.sh: |
+    unset ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN
+
+interactive:
+  - --mcp-config={{ {"mcpServers":{"bus":{"command":mcp[0],"args":mcp[1:]} } } | tojson }}

@@ -1,0 +1,70 @@
+# How the bus runs Codex. To change a key, give it in adapters/codex.yaml in your home (docs/agents.md).
+program: codex
+install: npm install -g @openai/codex
+stream: codex
+key_variable: OPENAI_API_KEY
+native_tools: [run_command] # without its shell Codex cannot read a file, so it keeps the bus's file tools
+
+arguments:
+  - exec
+  - --json
+  - --skip-git-repo-check
+  - --ignore-rules
+  - "{% if model %}--model={{ model }}{% endif %}"
+  # Codex's own sandbox would keep a shell from the network and from other projects' stand-in inboxes.
+  - --sandbox={% if sandbox and shell %}danger-full-access{% else %}workspace-write{% endif %}
+  - --profile=bus
+  - "-"
+
+env:
+  CODEX_HOME: "{{ state }}"
+  OPENAI_API_KEY: "{{ key }}"
+
+files:
+  bus.config.toml: |
+    approval_policy = "never"
+    model_provider = "bus"
+    web_search = "disabled"
+    check_for_update_on_startup = false
+    project_doc_max_bytes = 0  # AGENTS.md is in the prompt
+    analytics.enabled = false
+    shell_environment_policy.exclude = ["OPENAI_API_KEY"]
+    skills.bundled.enabled = false
+    # Or the project's own .codex/ could add hooks and servers.
+    projects.{{ node | tojson }}.trust_level = "untrusted"
+
+    [features]
+    shell_tool = {{ shell | tojson }}
+    shell_snapshot = false  # it would bring the key back into the shell
+    unbounded_connection_retries = false
+    api_key_model_discovery = false
+    daemon_auto_start = false
+    multi_agent = false
+    image_generation = false
+    browser_use = false
+    computer_use = false
+    goals = false
+    hooks = false
+    plugins = false
+    apps = false
+
+    [model_providers.bus]
+    name = "bus"
+    base_url = {{ (api_base or "https://api.openai.com/v1") | tojson }}
+    env_key = "OPENAI_API_KEY"
+    wire_api = "responses"
+    request_max_retries = 1
+    stream_max_retries = 1
+
+    [mcp_servers.bus]
+    command = {{ mcp[0] | tojson }}
+    args = {{ mcp[1:] | tojson }}
+    required = true
+    startup_timeout_sec = 60
+    tool_timeout_sec = {{ seconds }}
+    default_tools_approval_mode = "approve"
+    omit_tools_from = ["deferred"]
+
+interactive:
+  - --config=mcp_servers.bus.command={{ mcp[0] | tojson }}
+  - --config=mcp_servers.bus.args={{ mcp[1:] | tojson }}

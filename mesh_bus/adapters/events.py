@@ -1,0 +1,124 @@
+"""What each vendor's CLI says about a run: on its standard output, and in the log that it keeps in its state folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from mesh_bus.adapters.catalog import Tokens
+from mesh_bus.adapters.faults import PATIENCE, Fault
+from mesh_bus.adapters.lines import Json
+
+
+@dataclass
+class Report:
+    """All that is known of a run so far."""
+
+    replies: dict[str, Tokens] = field(default_factory=dict)  # by id, since a CLI may report one reply several times
+    total: Tokens | None = None  # its own final count, which includes calls that it does not report one by one
+    usd: float | None = None
+    model: str = ""
+    acted: bool = False
+    fault: Fault | None = None
+    stalled: bool = False  # it means to wait out its fault for longer than another agent would take to start
+    limit: str = ""  # the limit, of those that it was given, at which it stopped itself
+
+
+def _claude(event: Json, report: Report) -> bool:
+    match event:
+        case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
+            report.model = message["model"]
+            report.replies[f"{len(report.replies)}"] = _claude_tokens(message["usage"])
+        case {"type": "stream_event", "event": {"type": "message_delta", "usage": usage}} if report.replies:
+            last = next(reversed(report.replies))  # until now its output count was provisional
+            report.replies[last] = Tokens(*map(max, report.replies[last], _claude_tokens(usage)))
+        case {"type": "assistant", "message": {"content": list(blocks)}}:
+            report.acted |= any(block["type"] == "tool_use" for block in blocks)
+        case {"type": "system", "subtype": "api_retry", "retry_delay_ms": delay} if delay > PATIENCE * 1000:
+            report.fault, report.stalled = Fault(event.get("error_status"), str(event.get("error")), delay / 1000), True
+        case {"type": "result"}:
+            report.total, report.usd = _claude_tokens(event["usage"]), event.get("total_cost_usd")
+            report.limit = {"error_max_turns": "turns", "error_max_budget_usd": "usd"}.get(event["subtype"], "")
+            if event["is_error"] and not report.limit:  # its subtype still says success
+                report.fault = Fault(event.get("api_error_status"), str(event.get("result") or event.get("errors")))
+    return event["type"] != "stream_event"
+
+
+def _claude_tokens(usage: Json) -> Tokens:
+    names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+    return Tokens(*(_count(usage, name) for name in names))
+
+
+def _codex(event: Json, report: Report) -> bool:
+    match event:
+        case {"item": {"type": kind}}:
+            report.acted |= kind not in ("agent_message", "reasoning", "error", "todo_list")
+        case {"type": "turn.completed", "usage": usage}:
+            report.total = _codex_tokens(usage)
+        case {"type": "turn.failed", "error": {"message": message}}:
+            report.fault = Fault(None, str(message))
+    return True
+
+
+def _codex_log(entry: Json, report: Report) -> bool:
+    match entry:
+        case {"type": "turn_context", "payload": {"model": str(model)}}:
+            report.model = model
+        case {"payload": {"type": "token_count", "info": {"total_token_usage": total, "last_token_usage": last}}}:
+            report.replies[f"{total['total_tokens']}"] = _codex_tokens(last)
+    return False
+
+
+def _codex_tokens(usage: Json) -> Tokens:
+    return _split(_count(usage, "input_tokens"), _count(usage, "cached_input_tokens"), _count(usage, "output_tokens"))
+
+
+def _gemini(event: Json, report: Report) -> bool:
+    match event:
+        case {"type": "tool_use"}:
+            report.acted = True
+        case {"type": "message", "role": "user"}:
+            return False  # the prompt, which the transcript has
+        case {"type": "result"}:
+            stats = event.get("stats") or {}
+            read = _count(stats, "input_tokens")  # thinking is only in the total
+            report.total = _split(read, _count(stats, "cached"), max(_count(stats, "total_tokens") - read, 0))
+            if (error := event.get("error")) and "TurnLimit" in error["type"]:
+                report.limit = "turns"
+            elif error:
+                report.fault = Fault(None, str(error["message"]))
+    return True
+
+
+def _gemini_log(entry: Json, report: Report) -> bool:
+    match entry:
+        case {"type": "gemini", "id": str(reply), "tokens": dict(tokens)}:
+            report.model = entry.get("model") or report.model
+            read = _count(tokens, "input")
+            report.replies[reply] = _split(read, _count(tokens, "cached"), max(_count(tokens, "total") - read, 0))
+    return False
+
+
+def _split(read: int, cached: int, output: int) -> Tokens:
+    return Tokens(max(read - cached, 0), cached, 0, output)
+
+
+def _count(counts: Json, name: str) -> int:
+    return max(int(counts.get(name) or 0), 0)
+
+
+Reader = Callable[[Json, Report], bool]  # True: the event belongs in the transcript
+
+
+@dataclass(frozen=True)
+class Format:
+    provider: str  # whose prices apply
+    stream: Reader
+    # Codex and Gemini CLI print their usage only on leaving, which is too late for a cap. Their logs have each reply.
+    log: Reader | None = None
+    log_files: str = ""
+
+
+FORMATS = {
+    "claude-code": Format("anthropic", _claude),
+    "codex": Format("openai", _codex, _codex_log, "sessions/*/*/*/*.jsonl"),
+    "gemini": Format("gemini", _gemini, _gemini_log, ".gemini/tmp/*/chats/*.jsonl"),
+}

@@ -1,0 +1,320 @@
+"""One contract for every kind of agent. The vendor CLIs are the real programs, in the sandbox, on a scripted model."""
+
+import itertools
+import json
+import os
+import signal
+import socket
+import time
+from pathlib import Path
+
+import pytest
+from conftest import KEY, Mesh, memo, until
+
+from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call
+from mesh_bus.sandbox import spawn
+
+PROGRAMS = Path(__file__).parent.parent / ".venv/vendor-clis/bin"
+CLIS = {"claude-code": "claude-sonnet-4-5", "codex": "gpt-5.1", "gemini": "gemini-2.5-pro"}
+MODELS = {"openai": "openai/gpt-4o", "anthropic": "anthropic/claude-sonnet-4-5", "google": "gemini/gemini-2.5-pro"}
+FINISH = [call("tick_action", number=1), call("finish", notes="Did it.")]
+every_cli = pytest.mark.parametrize("kind", CLIS)
+every_kind = pytest.mark.parametrize("kind", [*MODELS, *CLIS, "command"])
+
+# Somebody else's agent: it asks a model what to do, and does it through the bus's MCP server.
+COMMAND = """
+import json, os, subprocess, sys, urllib.request
+bus = subprocess.Popen(os.environ["MESH_BUS_MCP"], shell=True, stdin=-1, stdout=-1, text=True)
+def rpc(method, **params):
+    print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), file=bus.stdin, flush=True)
+    return json.loads(bus.stdout.readline())["result"]
+rpc("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "mine", "version": "1"})
+print('{"jsonrpc": "2.0", "method": "notifications/initialized"}', file=bus.stdin, flush=True)
+body = {"messages": [{"role": "user", "content": sys.stdin.read()}]}
+body["tools"] = [{"function": tool} for tool in rpc("tools/list")["tools"]]
+while True:
+    key = {"Authorization": "Bearer " + os.environ["MODEL_KEY"]}
+    asked = urllib.request.Request(sys.argv[1] + "/chat/completions", json.dumps(body).encode(), key)
+    body["messages"].append(said := json.load(urllib.request.urlopen(asked))["choices"][0]["message"])
+    for each in [call["function"] for call in said.get("tool_calls", ())] or sys.exit():
+        result = rpc("tools/call", name=each["name"], arguments=json.loads(each["arguments"]))
+        body["messages"].append({"role": "tool", "content": result["content"][0]["text"]})
+"""
+
+
+def need(problem):
+    if problem:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+
+
+def in_its_words(wanted, tools, folder):
+    """A call of one of the bus's tools, as this agent has it: its own tool, or the bus's under MCP's prefix."""
+    name, given = wanted.name, wanted.arguments
+    if name == "write_file" and (
+        own := {"Write": "Write", "replace": "write_file"}.get(
+            next((t for t in tools if t in ("Write", "replace")), "")
+        )
+    ):
+        return call(own, file_path=str(folder / given["path"]), content=given["content"])
+    if name == "run_command":
+        if "Write" in tools:
+            return call("Bash", command=given["command"])
+        if "replace" in tools:
+            return call("run_shell_command", command=given["command"])
+        if any(tool.startswith("mcp__") for tool in tools):
+            return call("exec_command", cmd=given["command"], login=False)
+    return Call(next((tool for tool in tools if tool.startswith("mcp") and tool.endswith(f"_{name}")), name), given)
+
+
+class Rig:
+    """One daemon for all the tests. Each gets nodes of its own, in an organization of its own."""
+
+    def __init__(self, root):
+        self.mesh = Mesh(root, nodes={"stranger": "orchard"})
+        self.mesh.env["OTHER_SECRET"] = "not-for-any-agent"
+        self.mesh.limits(usd_per_month=1000)
+        self.mesh.start()
+        self.numbers = itertools.count()
+        self.models = []
+
+    def node(self, **files):
+        name = f"node{next(self.numbers)}"
+        self.mesh.add(name, self.organization)
+        self.mesh.repo(name, **files)
+        return name
+
+    def agent(self, kind, node, *turns, script=None, url=None, **extra):
+        def answer(request):
+            turn = script(request) if script else [*turns, "Done."][min(request.turn, len(turns))]
+            if isinstance(turn, str | Reply):
+                return Reply(turn, input_tokens=1000, output_tokens=100) if isinstance(turn, str) else turn
+            calls = [in_its_words(each, request.tools, self.mesh.root / node) for each in turn]
+            return Reply(calls=calls, input_tokens=1000, output_tokens=100)
+
+        self.models.append(model := ScriptedModel(answer).__enter__())
+        url = url or model.url
+        if kind in CLIS:
+            program = PROGRAMS / kind.removesuffix("-code")
+            need(not program.exists() and f"{kind} is not installed: run .ci/vendor-clis")
+            agent = {"cli": kind, "program": str(program), "model": CLIS[kind], "api_base": f"{url}/v1"}
+        elif kind in MODELS:
+            agent = {"model": MODELS[kind], "api_base": url if kind == "anthropic" else f"{url}/v1"}
+        else:
+            agent = {
+                "command": [
+                    "sh",
+                    "-c",
+                    'eval "set -- \\"\\$0\\" \\"\\$1\\" $MESH_BUS_MCP"; exec "$3" -c "$1" "$2"',
+                    COMMAND,
+                    f"{url}/v1",
+                ]
+            }
+        model.name = f"{kind}-{next(self.numbers)}"
+        self.mesh.config["agents"][model.name] = {**agent, "api_key_env": "MODEL_KEY", **extra}
+        return model
+
+    def give(self, node, *models, **policy):
+        network = any(model.name.startswith("command") for model in models)
+        agents = [model.name for model in models]
+        self.mesh.config["nodes"][node] = {"agent": agents, "autonomy": "auto", "network": network, **policy}
+        self.mesh.save()
+
+    def send(self, node, **heads):
+        self.mesh.settle()
+        self.mesh.drop(memo(to=node, **heads), f"{node}.md")
+
+    def outcome(self, node):
+        return until(
+            lambda: [
+                r
+                for r in self.mesh.rows(to=node)
+                if r["state"] in ("done", "held", "awaiting_answer") and self.events(node, "session_ended")
+            ],
+            120,
+        )[0]
+
+    def work(self, node, *models, **policy):
+        self.give(node, *models, **policy)
+        self.send(node)
+        return self.outcome(node)
+
+    def events(self, node, kind):
+        return [event for event in self.mesh.events(kind) if event.get("node") == node]
+
+    def transcript(self, node):
+        folders = [self.mesh.home / ".run/sessions" / e["session"] for e in self.events(node, "session_started")]
+        return "".join((folder / "transcript.jsonl").read_text() for folder in folders)
+
+    def spent(self, node, what):
+        return sum(event[what] or 0 for event in self.events(node, "spent"))
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    need(spawn.missing())
+    rig = Rig(tmp_path_factory.mktemp("agents").resolve())
+    yield rig
+    rig.mesh.stop(signal.SIGKILL)
+    assert "Traceback" not in (rig.mesh.root / "daemon.err").read_text()
+
+
+@pytest.fixture
+def rig(shared, request):
+    shared.organization = f"org{next(shared.numbers)}"
+    yield shared
+    shared.mesh.config["nodes"].clear()  # or a memo that waits for a resting agent would run in a later test
+    shared.mesh.save()
+    while shared.models:
+        shared.models.pop().__exit__()
+
+
+@every_kind
+def test_an_agent_does_a_memo_with_the_same_prompt_tools_gate_and_audit(rig, kind):
+    node, friend = rig.node(**{"BRIEF.md": "We sell rope.\n"}), rig.node()
+    model = rig.agent(
+        kind,
+        node,
+        [call("write_file", path="footer.txt", content="2027\n")],
+        [call("run_command", command="touch ran")],
+        [call("send_memo", to=friend, subject="Année", body="It is “2027”.")],
+        FINISH,
+    )
+    assert rig.work(node, model, checks=[["grep", "-q", "2027", "footer.txt"]])["state"] == "done"
+
+    first = model.requests[0]
+    assert first.key == KEY
+    assert all(text in first.text for text in ("We sell rope.", "Correct the year", "with send_memo", friend))
+    assert "stranger" not in first.text
+    assert not (rig.mesh.root / node / "ran").exists()
+    assert rig.mesh.wait(to=friend)["from"] == node
+    assert "It is “2027”." in Path(rig.mesh.only(to=friend)["path"]).read_text()
+    until(lambda: rig.events(node, "committed"))
+    committed = rig.mesh.git(node, "show", "--name-only", "--format=").split()
+    assert committed == ["footer.txt", f"memos/archive/{node}.md"]
+    assert rig.mesh.git(node, "status", "--porcelain") == ""
+    kinds = {json.loads(line)["kind"] for line in rig.transcript(node).splitlines()}
+    assert kinds >= {"prompt", "call", "result", "gate", "end"}
+    if kind != "command":
+        assert rig.spent(node, "tokens") == 1100 * len(model.requests)
+        assert 0.001 < rig.spent(node, "usd") / len(model.requests) < 0.01
+
+
+@every_kind
+def test_saying_done_passes_no_gate_and_a_failed_gate_is_no_outage(rig, kind):
+    node = rig.node()
+    model, spare = rig.agent(kind, node, "All done!"), rig.agent("openai", node, FINISH)
+    row = rig.work(node, model, spare)
+    assert (row["state"], "not ticked" in row["reason"]) == ("held", True)
+    assert ["Not finished" in request.text for request in model.requests] == [False, True]
+    assert not spare.requests
+
+
+@every_cli
+def test_a_cli_with_a_shell_can_keep_the_by_hand_routine_and_sees_only_its_node(rig, kind):
+    node, friend = rig.node(), rig.node(**{"plan.txt": "private-plan\n"})
+    routine = f"""
+        sed -i 's/- . ./- [x]/' memos/incoming/{node}.md
+        printf '\\n## Completion Notes\\nBy hand.\\n' >> memos/incoming/{node}.md
+        mkdir memos/archive; mv memos/incoming/{node}.md memos/archive/
+        echo '**Subject:** Handed over' > ../{friend}/memos/incoming/note.md
+        echo 2027 > footer.txt; git add -A
+        cat ../{friend}/plan.txt {rig.mesh.home}/mesh.yaml; ls ..; env"""
+    model = rig.agent(kind, node, [call("run_command", command="sh routine")])
+    rig.mesh.write(rig.mesh.root / node / "routine", routine)
+    assert rig.work(node, model, shell=True)["state"] == "done"
+
+    (seen,) = model.requests[-1].results
+    assert "Read-only file system" in seen and "LANG=" in seen
+    assert not [secret for secret in (KEY, "private-plan", "stranger", "not-for-any", "autonomy") if secret in seen]
+    assert rig.mesh.wait(to=friend)["subject"] == "Handed over"
+    until(lambda: rig.events(node, "committed"))
+    assert rig.mesh.git(node, "show", "HEAD:footer.txt") == "2027\n"
+    assert "By hand." in (rig.mesh.folder(f"{node}/archive") / f"{node}.md").read_text()
+
+
+@every_cli
+def test_a_cli_that_never_stops_is_ended_at_the_dollar_cap(rig, kind):
+    node = rig.node()
+
+    def for_ever(request):
+        if request.turn >= 3:  # it has passed its cap, and this reply would come only if the bus let it wait
+            return Reply("Too late.", delay=100)
+        return [call("write_file", path=f"{request.turn}.txt", content="more")]
+
+    model = rig.agent(kind, node, script=for_ever, price={"input": 100, "output": 0})
+    row = rig.work(node, model, limits={"usd_per_session": 0.25})
+    assert (row["state"], "usd_per_session" in row["reason"]) == ("held", True)
+    assert rig.spent(node, "usd") == pytest.approx(0.3)
+    assert rig.events(node, "reserved")[0]["usd"] == 0.25
+
+
+QUOTA = {
+    "claude-code": Reply(status=400, error="Your credit balance is too low to access the Anthropic API."),
+    "codex": Reply(status=429, error="You exceeded your current quota, please check your plan and billing details."),
+    "gemini": Reply(status=429, error="You exceeded your current quota, please check your plan and billing details."),
+}
+
+
+@every_cli
+@pytest.mark.parametrize(
+    ("fault", "says", "rests"),
+    [
+        (401, "refused the key", None),
+        (429, "not answering", 60),
+        (500, "not answering", 60),
+        ("quota", "spent its quota", 3600),
+        ("dead", "not answering", 60),
+    ],
+)
+def test_a_cli_that_is_down_rests_and_costs_the_memo_nothing(rig, kind, fault, says, rests):
+    node = rig.node()
+    reply = QUOTA[kind] if fault in ("quota", "dead") else Reply(status=fault, error=f"No, {KEY}")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}" if fault == "dead" else None
+        rig.give(node, model := rig.agent(kind, node, reply, url=url))
+        rig.send(node)
+        (resting,) = until(lambda: [e for e in rig.mesh.events("agent_resting") if e["agent"] == model.name])
+    assert says in resting["reason"]
+    assert resting["until"] is None if rests is None else rests / 2 < resting["until"] - time.time() <= rests
+    assert rig.events(node, "session_ended")[0]["void"]
+    assert rig.mesh.only(to=node)["state"] == "waiting"
+    assert len(model.requests) <= 6
+    assert KEY not in rig.transcript(node) + resting["reason"]
+    assert not list((rig.mesh.home / ".run/vendors").glob(f"{node}-*/*"))
+
+
+def test_when_a_cli_fails_in_mid_work_an_api_model_takes_over_from_its_files(rig):
+    node = rig.node()
+    limited = Reply(status=429, headers={"retry-after": "45"})
+    first = rig.agent("claude-code", node, [call("write_file", path="half.txt", content="Half.")], limited)
+    second = rig.agent("anthropic", node, Reply(status=401))
+    local = rig.agent("openai", node, FINISH, price={"input": 0, "output": 0})
+    assert rig.work(node, first, second, local)["state"] == "done"
+    assert [e["agent"] for e in rig.events(node, "session_started")] == [first.name, second.name, local.name]
+    assert "it changed half.txt" in local.requests[0].prompt
+    assert len(first.requests) == 2
+    until(lambda: rig.events(node, "committed"))
+    assert rig.mesh.git(node, "show", "HEAD:half.txt") == "Half."
+
+
+def test_one_thread_passes_from_claude_code_to_gemini_cli_to_codex(rig):
+    web, infra = rig.node(), rig.node()
+
+    def passing(to, subject):
+        return [call("send_memo", to=to, subject=subject, body=f"About {subject}.", actions=["Act on it"])]
+
+    claude = rig.agent("claude-code", web, passing(infra, "the certificate"), FINISH)
+    gemini = rig.agent("gemini", infra, passing(web, "Re: the certificate"), FINISH)
+    codex = rig.agent("codex", web, FINISH)
+    rig.give(web, claude)
+    rig.give(infra, gemini, autonomy="ask")
+    rig.send(web)
+    asked = rig.mesh.wait(to=infra, state="held")
+    rig.give(web, codex)  # one line changes the vendor
+    rig.mesh.settle()
+    rig.mesh.cli("approve", asked["id"])
+    reply = rig.mesh.wait(to=web, subject="Re: the certificate", state="done")
+    assert [row["state"] for row in rig.mesh.rows(thread=reply["thread"])] == ["done"] * 3
+    assert "About the certificate." in gemini.requests[0].prompt
+    assert "About Re: the certificate." in codex.requests[0].prompt
