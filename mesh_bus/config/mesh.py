@@ -17,7 +17,7 @@ from mesh_bus.config.agents import Agent
 from mesh_bus.config.outside import Sync
 from mesh_bus.config.schema import Command, Invalid, Section, Strict, Text, Variable, did_you_mean, listed
 from mesh_bus.config.tasks import Schedule, TaskType
-from mesh_bus.config.tools import Tool
+from mesh_bus.config.tools import Tools
 
 
 def _agents(value: object) -> object:
@@ -67,7 +67,7 @@ class Mesh(Strict):
     organizations: Section[dict[str, Organization]] = Field(default_factory=dict)
     limits: Limits = Limits()
     types: Section[dict[str, TaskType]] = Field(default_factory=dict)
-    tools: Section[dict[str, Tool]] = Field(default_factory=dict)
+    tools: Section[Tools] = Field(default_factory=dict)
     schedules: Annotated[tuple[Schedule, ...], BeforeValidator(listed)] = ()
     notify: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
     notify_bodies: bool = False

@@ -57,7 +57,7 @@ def _lint(session: "Session", text: str) -> list[str]:
     view, name = session.place.view, f"memos/incoming/{session.assignment.name}"
     found = lint(view, session.place.work.changed_so_far(), earlier=partial(committed_text, view.root))
     faults = [f"{each.path}:{each.line}: {each.message}" for each in found if each.kind != "missing"]
-    return [*faults, *(f"{name}: {why}" for why in secrets_in(name, text, session.assignment.original))][:_LISTED]
+    return [*faults, *secrets_in(name, text, session.assignment.original)][:_LISTED]
 
 
 def _judge_draft(session: "Session") -> Verdict:
@@ -65,7 +65,7 @@ def _judge_draft(session: "Session") -> Verdict:
         drafted = drafts.gather(session.place.view, session.drafted)
     except Refused as error:
         return Verdict([str(error)])
-    faults = [f"{file.path}: {why}" for file in drafted for why in secrets_in(file.path, file.data.decode())]
+    faults = [why for file in drafted for why in secrets_in(file.path, file.data.decode())]
     why = f"A change to {one_line(', '.join(file.path for file in drafted))} is drafted: `mesh-bus explain` shows it"
     return Verdict(faults, ending=Ending("draft", why, shown=drafts.diff(session.place.view, drafted), draft=drafted))
 

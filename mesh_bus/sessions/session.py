@@ -72,6 +72,8 @@ class Session:
         else:
             commands = () if self.drafting else self.place.policy.prepare
             prepared = [(command, self.place.run(command, self.deadline, self.stop)) for command in commands]
+            for problem in () if self.drafting else self.outside.problems:
+                assignment.journal("tool_unavailable", problem=self.scrub(problem))
             rules = drafts.INSTRUCTIONS.format(node=assignment.node.name) if self.drafting else ""
             self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
             self.request = self.scrub(prompt.request(assignment, self.handover, prepared, bare=self.drafting))
