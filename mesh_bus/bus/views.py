@@ -1,9 +1,13 @@
 """Looking at memos. Nothing here changes anything, and only `explain` of a file needs the config."""
 
+import json
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from mesh_bus.audit import reading
+from mesh_bus.audit.journal import Event
 from mesh_bus.audit.record import Record
 from mesh_bus.audit.store import Store
 from mesh_bus.audit.totals import EVERY_NODE, Totals
@@ -58,10 +62,21 @@ def row(record: Record, totals: Totals, *, daemon_up: bool) -> Row:
 
 
 def rows(home: Home, records: list[Record] | None = None, *, everything: bool = False) -> list[Row]:
-    store, daemon_up = Store(home), presence.is_running(home)
-    if records is None:
-        records = store.ledger.every() if everything else sorted(store.ledger.open.values(), key=lambda r: r.first)
-    return [row(record, store.ledger.totals, daemon_up=daemon_up) for record in records]
+    with closing(Store(home)) as store:
+        ledger, daemon_up = store.ledger, presence.is_running(home)
+        if records is None:
+            records = ledger.every() if everything else sorted(ledger.open.values(), key=lambda r: r.first)
+    return [row(record, ledger.totals, daemon_up=daemon_up) for record in records]
+
+
+def latest_closed(store: Store, state: str, node: str, most: int) -> list[Record]:
+    """The memos that were last done, or rejected, without reading all the others."""
+    ledger = store.ledger
+    recent = [r for r in reversed(ledger.unsaved.values()) if r.state == state and node in ("", r.node)]
+    # A row is replaced whenever its memo changes, so the highest row ids are the latest.
+    condition = "json_extract(record, '$.state') = ? and ? in ('', json_extract(record, '$.node')) order by rowid desc"
+    saved = ledger.index.where(f"{condition} limit {most + len(recent)}", state, node)
+    return [*recent, *(record for record in saved if record.id not in ledger.unsaved)][:most]
 
 
 def explain_file(home: Home, file: Path) -> dict[str, Any]:
@@ -96,8 +111,8 @@ def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
     """A memo's story."""
     from mesh_bus.memos.memo import parse
 
-    store = Store(home)
-    record = store.ledger.find(prefix)
+    with closing(Store(home)) as store:
+        record = store.ledger.find(prefix)
     events = [e for e in reading.newest_first(home.audit, record.id, record.first) if e["memo"] == record.id][::-1]
     try:
         memo = parse(store.copy(record.sha)) if record.sha else None
@@ -112,11 +127,23 @@ def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
         "to": [record.node] if record.node else [],
         **_contents(memo),
         "decision": decision,
+        "detail": detail(record),
         "routing": routed.get("why"),
         "rule": routed.get("rule"),
         "transcripts": [str(home.session(session) / "transcript.jsonl") for session in record.sessions],
         "events": events,
     }
+
+
+def asked(home: Home, prefix: str) -> int:
+    """The line that last changed what a memo asks of the operator."""
+    with closing(Store(home)) as store:
+        return store.ledger.find(prefix).asked
+
+
+def detail(record: Record) -> str:
+    """What an approval would let happen. A record keeps its last one after the hold is lifted."""
+    return record.detail if record.state == "held" else ""
 
 
 def _contents(memo: "Memo | None") -> dict[str, object]:
@@ -129,11 +156,34 @@ def _contents(memo: "Memo | None") -> dict[str, object]:
 
 def diff(home: Home, prefix: str) -> list[dict[str, Any]]:
     """What each of a memo's sessions changed."""
-    record = Store(home).ledger.find(prefix)
+    with closing(Store(home)) as store:
+        record = store.ledger.find(prefix)
     ended = (e for e in reading.newest_first(home.audit, record.id, record.first) if e["event"] == "session_ended")
-    found = []
-    for event in reversed([event for event in ended if event["session"] in record.sessions]):
-        file = home.session(event["session"]) / "changes.diff"
-        text = file.read_text(errors="replace") if file.exists() else ""
-        found.append({"session": event["session"], "files": event.get("changed", []), "diff": text})
-    return found
+    return [
+        {"session": event["session"], "files": event.get("changed", []), "diff": session_diff(home, event["session"])}
+        for event in reversed([event for event in ended if event["session"] in record.sessions])
+    ]
+
+
+def session_diff(home: Home, session: str) -> str:
+    file = home.session(session) / "changes.diff"
+    return file.read_text(errors="replace") if file.exists() else ""
+
+
+def selection(store: Store, node: str = "", memo: str = "", since: str = "", until: str = "") -> reading.Selection:
+    """The journal's lines that a person means by a node's name, any memo of a thread, and two times."""
+    known = {name.casefold(): name for name in store.ledger.totals.nodes}
+    thread = store.ledger.thread(store.ledger.find(memo).thread) if memo else []
+    return reading.Selection(
+        node=known.get(node.casefold(), node),
+        memos={each for record in thread for each in (record.id, record.thread)},
+        first=min((record.first for record in thread), default=0),
+        since=reading.moment(since) if since else "",
+        until=reading.moment(until, end=True) if until else "",
+    )
+
+
+def log(home: Home, wanted: reading.Selection) -> Iterator[Event]:
+    """The selected lines, the newest first."""
+    needle = json.dumps(wanted.node) if wanted.node else ""
+    return filter(wanted.takes, reading.newest_first(home.audit, needle, wanted.first))

@@ -1,5 +1,22 @@
-"""The commands console."""
+"""`mesh-bus console`: the mesh in a browser."""
+
+from typing import Annotated
 
 import typer
 
+from mesh_bus.cli import show
+from mesh_bus.cli.options import HomeOption
+from mesh_bus.config.home import Home
+
 app = typer.Typer()
+
+
+@app.command(epilog="Example: mesh-bus console --port 0")
+def console(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. 0 picks a free one.")] = 8470,
+    home: HomeOption = None,
+) -> None:
+    """Serve a page that shows what needs you, and print its address. It starts no daemon."""
+    from mesh_bus.console.serve import serve
+
+    serve(Home.existing(home), port, show.say)

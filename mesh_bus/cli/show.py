@@ -3,10 +3,12 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mesh_bus.text import one_line, printable
+from mesh_bus.audit.telling import tells as tells
+from mesh_bus.audit.telling import told
+from mesh_bus.audit.telling import when as when
+from mesh_bus.text import printable, quote
 
 if TYPE_CHECKING:
     from mesh_bus.bus.views import Row
@@ -63,27 +65,9 @@ def pairs(facts: Sequence[tuple[str, object]]) -> None:
     say("\n".join(f"{label:<{width}}  {value}" for label, value in facts if value not in ("", None)))
 
 
-def when(time: str) -> str:
-    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-
-
-def tells(line: dict[str, Any]) -> bool:
-    """Whether a journal line says anything to a person."""
-    return line["event"] not in ("moved", "reserved", "format", "commit_due", "served", "sent", "awaited")
-
-
 def event(line: dict[str, Any]) -> str:
-    told = [
-        line[key] for key in ("subject", "why", "reason", "authority", "problem", "ending", "revision") if line.get(key)
-    ]
-    if "by" in line:
-        told.append(f"by {line['by']}")
-    if "tokens" in line:
-        told.append(
-            f"{line['tokens']:,} tokens, {'unpriced' if line['usd'] is None else '${:.4f}'.format(line['usd'])}"
-        )
     about = f"{line['memo'] or '':<12}  {line['node'] or '':<14}"
-    return f"{when(line['time'])}  {line['event']:<15}  {about}  {one_line(' '.join(told), 400)}".rstrip()
+    return f"{when(line['time'])}  {line['event']:<15}  {about}  {told(line)}".rstrip()
 
 
 def explanation(story: dict[str, Any]) -> None:
@@ -103,6 +87,8 @@ def explanation(story: dict[str, Any]) -> None:
             *(("Transcript", path) for path in story.get("transcripts", ())),
         ]
     )
+    if story.get("detail"):
+        say(f"\nWhat you would approve:\n{quote(story['detail'])}")
     if "events" in story:
         say("\n" + "\n".join(event(line) for line in story["events"] if tells(line)))
 

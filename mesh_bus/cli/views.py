@@ -2,10 +2,10 @@
 
 import json
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -13,9 +13,10 @@ from mesh_bus.cli import show
 from mesh_bus.cli.options import HomeOption, Id, Json
 from mesh_bus.config.home import Home
 from mesh_bus.errors import Damaged, MeshError
+from mesh_bus.text import printable
 
 app = typer.Typer()
-audit = typer.Typer(help="Check the audit.", epilog="Example: mesh-bus audit verify", no_args_is_help=True)
+audit = typer.Typer(help="Check or export the audit.", epilog="Example: mesh-bus audit verify", no_args_is_help=True)
 app.add_typer(audit, name="audit")
 
 
@@ -73,29 +74,63 @@ def diff(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
     show.report(diff(Home.existing(home), memo), as_json, for_people)
 
 
-@app.command(epilog="Example: mesh-bus log -f")
+@app.command(epilog="Example: mesh-bus log --node harbor-web --since 2h")
 def log(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
     last: Annotated[int | None, typer.Option("--lines", "-n", min=0, help="Only the last N. With -f: 20.")] = None,
+    node: Annotated[str, typer.Option(help="Only what happened in this node, or was sent by it.")] = "",
+    thread: Annotated[str, typer.Option(metavar="ID", help="Only the thread that this memo is in.")] = "",
+    since: Annotated[str, typer.Option(metavar="TIME", help="2027-01-31, '2027-01-31 14:00', or ago: 2h, 7d.")] = "",
+    until: Annotated[str, typer.Option(metavar="TIME", help="The same. A bare date includes that day.")] = "",
     home: HomeOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list; with -f, an object a line.")] = False,
 ) -> None:
     """Print the journal."""
     from mesh_bus.audit import reading
     from mesh_bus.audit.store import Store
+    from mesh_bus.bus import views
 
-    place = Home.existing(home)
-    end = Store(place).position if follow else None
-    lines = (line for line in reading.newest_first(place.audit) if not end or line["seq"] <= end.seq)
+    place, wanted, end = Home.existing(home), reading.Selection(), None
+    filtered = bool(node or thread or since or until)
+    if follow or filtered:  # the plain log needs no ledger, so it can still be read when the journal is damaged
+        with closing(Store(place)) as store:
+            wanted, end = views.selection(store, node, thread, since, until), store.position if follow else None
+    lines = (line for line in views.log(place, wanted) if not end or line["seq"] <= end.seq)
     past = list(islice(lines if as_json else filter(show.tells, lines), 20 if follow and last is None else last))[::-1]
     if not end:
-        show.report(past, as_json, lambda lines: show.say("\n".join(map(show.event, lines)) or "Nothing yet."))
+        nothing = "No line matches." if filtered else "Nothing yet."
+        show.report(past, as_json, lambda lines: show.say("\n".join(map(show.event, lines)) or nothing))
         return
     with suppress(KeyboardInterrupt):
-        for source in (past, reading.follow(place.audit, end)):
+        for source in (past, filter(wanted.takes, reading.follow(place.audit, end))):
             for line in source:
                 if as_json or show.tells(line):
                     show.say(json.dumps(line) if as_json else show.event(line))
+
+
+@audit.command(epilog="Example: mesh-bus audit export --org harbor --out harbor-audit")
+def export(
+    org: Annotated[str, typer.Option("--org", help="The organization, or a node that is one of its own.")],
+    form: Annotated[Literal["markdown", "csv"], typer.Option("--format", help="What to print.")] = "markdown",
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write both, as ORG.md and ORG.csv.")] = None,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Give one client's whole trail, with no other client's names or text."""
+    from mesh_bus.audit import export
+    from mesh_bus.audit.trail import trail
+    from mesh_bus.config.load import load
+
+    found = trail(load(Home.existing(home)), org)
+    if found.unplaced:
+        names = ", ".join(found.unplaced)
+        typer.echo(printable(f"Left out, since the journal does not say whose they were: {names}."), err=True)
+    if out:
+        files = [str(file) for file in export.write(found, out)]
+        show.report({"files": files}, as_json, lambda _: show.say(f"Wrote {' and '.join(files)}."))
+    else:
+        text = export.as_csv if form == "csv" else export.as_markdown
+        show.report(export.as_data(found), as_json, lambda _: show.say(text(found).rstrip()))
 
 
 @audit.command(epilog="Example: mesh-bus audit verify")

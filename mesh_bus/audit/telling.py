@@ -1,0 +1,26 @@
+"""A journal line in words, the same in the terminal and in the console."""
+
+from datetime import datetime
+from typing import Any
+
+from mesh_bus.text import one_line
+
+
+def when(time: str) -> str:
+    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def tells(line: dict[str, Any]) -> bool:
+    """Whether a journal line says anything to a person."""
+    return line["event"] not in ("moved", "reserved", "format", "commit_due", "served", "sent", "awaited")
+
+
+def told(line: dict[str, Any]) -> str:
+    keys = ("subject", "why", "reason", "authority", "problem", "ending", "revision", "schedule", "tool")
+    words = [str(line[key]) for key in keys if line.get(key)]
+    if "by" in line:
+        words.append(f"by {line['by']}")
+    if "tokens" in line:
+        usd = "unpriced" if line["usd"] is None else f"${line['usd']:.4f}"
+        words.append(f"{line['tokens']:,} tokens, {usd}")
+    return one_line(" ".join(words), 400)

@@ -1,0 +1,41 @@
+"""A memo as the pages show it, with what the operator can do about it."""
+
+from typing import Any
+
+from mesh_bus.audit.record import Record
+from mesh_bus.bus import views
+from mesh_bus.bus.standing import approvable
+from mesh_bus.console.window import Window
+from mesh_bus.sessions.secrets import scrub
+from mesh_bus.text import decode
+
+
+def needs_operator(record: Record) -> bool:
+    return record.state == "held" or (record.state == "awaiting_answer" and bool(record.question))
+
+
+def urgency(record: Record) -> tuple[bool, bool, int]:
+    """Questions first and backlog last. Otherwise the oldest first, so that an arrival moves nothing on the page."""
+    return record.state == "held", "backlog" in record.holds, record.first
+
+
+def card(window: Window, record: Record, most: int) -> dict[str, Any]:
+    """With up to `most` characters of its text."""
+    bus = window.bus
+    row = views.row(record, bus.totals, daemon_up=window.daemon_up)
+    data = bus.store.intact(record.sha) if record.sha and most else None
+    text = scrub(bus.config.mesh, decode(data or b"") or "")
+    return {
+        **row,
+        # The page has a button where the reason names the command.
+        "reason": row["reason"].replace(f"; `mesh-bus approve {record.id}` lets it go on", ""),
+        "address": record.address,
+        "asked": record.asked,
+        "question": record.question if record.state == "awaiting_answer" else "",
+        "detail": views.detail(record),
+        "approvable": approvable(record),
+        "missing": "missing" in record.holds,
+        "needs": needs_operator(record),
+        "text": text[:most],
+        "cut": max(len(text) - most, 0),
+    }

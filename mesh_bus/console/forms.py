@@ -1,0 +1,93 @@
+"""What each form does: the same operation as the command of that name. Each returns what to tell the operator."""
+
+from collections.abc import Callable, Mapping
+
+from mesh_bus.audit.record import Record
+from mesh_bus.bus import schedules, triggers, views
+from mesh_bus.config.home import Home
+from mesh_bus.errors import MeshError
+from mesh_bus.memos.compose import compose, file_name
+
+Form = Mapping[str, str]
+
+
+def _outcomes(home: Home, records: list[Record]) -> str:
+    return "\n".join(f"{row['subject'] or row['id']}: {row['reason']}" for row in views.rows(home, records))
+
+
+def _asked(form: Form) -> int:
+    try:
+        return int(form.get("asked", ""))
+    except ValueError:
+        raise MeshError("The form does not say what was shown. Load the page again.") from None
+
+
+def _still_asked(home: Home, form: Form) -> str:
+    """A "yes" meant for a question must not approve a hold that has taken the question's place."""
+    memo = form.get("memo", "")
+    if views.asked(home, memo) != _asked(form):
+        raise MeshError(f"Memo {memo} has changed since it was shown. Look at it again.")
+    return memo
+
+
+def approve(home: Home, form: Form) -> str:
+    return _outcomes(home, triggers.approve(home, [form.get("memo", "")], asked=_asked(form)))
+
+
+def reject(home: Home, form: Form) -> str:
+    return _outcomes(home, triggers.reject(home, [_still_asked(home, form)], form.get("reason", "")))
+
+
+def answer(home: Home, form: Form) -> str:
+    return _outcomes(home, [triggers.answer(home, _still_asked(home, form), form.get("text", ""))])
+
+
+def reopen(home: Home, form: Form) -> str:
+    return _outcomes(home, [triggers.reopen(home, form.get("memo", ""))])
+
+
+def pause(home: Home, form: Form) -> str:
+    triggers.pause(home, form.get("node") or None)
+    return "Paused: no new session starts until you resume."
+
+
+def stop(home: Home, form: Form) -> str:
+    if left := triggers.pause(home, form.get("node") or None, stop=True):
+        raise MeshError(f"Paused, and the processes are killed, but the daemon has not settled {', '.join(left)} yet.")
+    return "Stopped, and paused until you resume."
+
+
+def resume(home: Home, form: Form) -> str:
+    triggers.resume(home, form.get("node") or None)
+    return "Resumed."
+
+
+def send(home: Home, form: Form) -> str:
+    to, subject = form.get("to", "").strip(), form.get("subject", "").strip()
+    if not to or not subject:
+        raise MeshError("A memo needs a recipient and a subject.")
+    actions, priority = form.get("actions", "").splitlines(), form.get("priority") or None
+    data = compose(sender=None, to=[to], subject=subject, body=form.get("body", ""), actions=actions, priority=priority)
+    return _outcomes(home, triggers.send(home, file_name(subject), data, run=bool(form.get("run"))))
+
+
+def pause_schedule(home: Home, form: Form) -> str:
+    schedules.pause(home, form.get("name", ""))
+    return "The schedule is paused."
+
+
+def resume_schedule(home: Home, form: Form) -> str:
+    schedules.resume(home, form.get("name", ""))
+    return "The schedule is resumed."
+
+
+def fire_schedule(home: Home, form: Form) -> str:
+    return _outcomes(home, schedules.fire(home, form.get("name", "")))
+
+
+TRIGGERS: dict[str, Callable[[Home, Form], str]] = {
+    **{trigger.__name__: trigger for trigger in (approve, reject, answer, reopen, pause, stop, resume, send)},
+    "pause-schedule": pause_schedule,
+    "resume-schedule": resume_schedule,
+    "fire-schedule": fire_schedule,
+}

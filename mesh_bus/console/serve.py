@@ -1,0 +1,36 @@
+"""Listening on loopback, under a token that lasts as long as the process."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import uvicorn
+
+from mesh_bus.config.home import Home
+from mesh_bus.console.app import application
+from mesh_bus.console.window import Window
+from mesh_bus.errors import MeshError
+
+
+def serve(home: Home, port: int, announce: Callable[[str], None]) -> None:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        why = os.strerror(error.errno or 0)
+        raise MeshError(f"Port {port} cannot be used ({why}). `--port 0` picks a free one.") from None
+    token = secrets.token_urlsafe(24)
+    with listener, closing(Window(home)) as window, suppress(KeyboardInterrupt):
+        config = uvicorn.Config(
+            application(window, token),
+            access_log=False,  # it would hold the token
+            log_level="warning",
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+        )
+        config.load()
+        announce(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
+        uvicorn.Server(config).run([listener])

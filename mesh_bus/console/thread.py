@@ -1,0 +1,84 @@
+"""A thread's timeline: each memo, what happened to it, and its sessions with their transcripts, diffs and cost."""
+
+import json
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from mesh_bus.audit.journal import Event
+from mesh_bus.audit.telling import tells
+from mesh_bus.bus import views
+from mesh_bus.config.home import Home
+from mesh_bus.console.cards import card
+from mesh_bus.console.window import Window
+from mesh_bus.sessions.secrets import scrub
+
+_MEMOS = 30
+_STEPS = 300
+_STEP_TEXT = 4000
+_DIFF_LINES = 2000
+
+
+def timeline(window: Window, query: Mapping[str, str]) -> dict[str, Any]:
+    bus = window.bus
+    chosen = bus.ledger.find(query.get("memo", ""))
+    records = bus.ledger.thread(chosen.thread)
+    lines = list(views.log(window.home, views.selection(bus.store, memo=chosen.id)))[::-1]
+    at = next(n for n, record in enumerate(records) if record.id == chosen.id)
+    start, memos = max(min(at - _MEMOS // 2, len(records) - _MEMOS), 0), []
+    for record in records[start : start + _MEMOS]:
+        own = [line for line in lines if line["memo"] == record.id]
+        # The one that was asked for is shown whole: an approval is for all of it.
+        shown = card(window, record, bus.byte_limit(None) if record.id == chosen.id else 20_000)
+        shown["lines"] = [line for line in own if tells(line) and line["event"] != "spent"][-_STEPS:]
+        shown["sessions"] = [_session(window, line, own) for line in own if line["event"] == "session_started"][
+            -_MEMOS:
+        ]
+        memos.append(shown)
+    return {"cards": memos, "subject": records[0].subject, "total": len(records), "cost": _cost(lines)}
+
+
+def _cost(lines: Sequence[Event]) -> dict[str, Any]:
+    spent = [line for line in lines if line["event"] == "spent"]
+    priced = [line["usd"] for line in spent if line["usd"] is not None]
+    return {
+        "usd": None if spent and not priced else sum(priced),
+        "tokens": sum(line["tokens"] for line in spent),
+        "unpriced_tokens": sum(line["tokens"] for line in spent if line["usd"] is None),
+    }
+
+
+def _session(window: Window, started: Event, lines: Sequence[Event]) -> dict[str, Any]:
+    session = started["session"]
+    own = [line for line in lines if line.get("session") == session]
+    ended = next((line for line in own if line["event"] == "session_ended"), {})
+    diff = scrub(window.bus.config.mesh, views.session_diff(window.home, session)).splitlines()
+    return {
+        **{key: started[key] for key in ("session", "agent", "authority")},
+        "ending": ended.get("ending"),
+        "changed": ended.get("changed", []),
+        "cost": _cost(own),
+        "steps": _transcript(window.home, session),
+        "diff": [line[:_STEP_TEXT] for line in diff[:_DIFF_LINES]],
+        "diff_cut": len(diff) > _DIFF_LINES,
+    }
+
+
+def _transcript(home: Home, session: str) -> list[dict[str, str]]:
+    """Its last steps. Each kind of agent notes its own fields, so all are shown alike."""
+    steps = []
+    with suppress(FileNotFoundError), (home.session(session) / "transcript.jsonl").open(errors="replace") as file:
+        for line in deque(file, _STEPS):
+            with suppress(ValueError):  # one that is still being written
+                entry = json.loads(line)
+                title = f"{entry.pop('kind', '')} {entry.pop('tool', '')}"
+                text = "\n".join(_field(*pair) for pair in entry.items() if pair[0] != "time" and pair[1])
+                steps.append({"title": title, "text": text[:_STEP_TEXT] + "…" * (len(text) > _STEP_TEXT)})
+    return steps
+
+
+def _field(key: str, value: object) -> str:
+    if isinstance(value, dict):
+        return "\n".join(_field(*pair) for pair in value.items())
+    return str(value) if key in ("text", "result") else f"{key}: {value}"
