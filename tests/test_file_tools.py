@@ -125,3 +125,37 @@ def test_long_answers_are_bounded_and_say_so(view):
     listing, found = list_files(view).splitlines(), search(view, "match").splitlines()
     assert len(listing) == 501 and "101 more" in listing[-1]
     assert len(found) == 101 and "more" in found[-1]
+
+
+def test_search_puts_the_best_passage_first_and_exact_lines_after(view):
+    for number in range(20):
+        write_file(view, f"docs/{number}.md", f"The server number {number} is fine.")
+    write_file(view, "HISTORY.md", "Filler words.\n" * 500 + "## March\nWe renewed the certificates of the server.\n")
+    write_file(view, "app.py", "# renew server certificate")
+    found = search(view, "renew server certificate")
+    assert found.startswith("Best passages:\nHISTORY.md:501:\n> ## March\n> We renewed")
+    assert found.endswith("Exact matches:\napp.py:1: # renew server certificate")
+
+
+def test_search_reads_the_real_archive_and_no_other_memo(view, tmp_path):
+    memos = view.root / "memos"
+    for place in ("archive/2026", "archive/rejected", "archive/nested", "incoming", "outgoing", "../../outside"):
+        (memos / place).mkdir(parents=True)
+        (memos / place / "m.md").write_text(f"Refund {'agreed' if '2026' in place else 'HIDDEN'}", "utf-16")
+    (memos / "archive/link.md").symlink_to(memos / "incoming/m.md")
+    (memos / "archive/linked").symlink_to(tmp_path / "outside")
+    os.mkfifo(memos / "archive/pipe.md")
+    view.hidden = (memos / "archive/nested",)
+    found = search(view, "refunds")
+    assert "memos/archive/2026/m.md:1:\n> Refund agreed" in found and "HIDDEN" not in found
+
+    (memos / "archive").rename(tmp_path / "away")
+    (memos / "archive").symlink_to(tmp_path / "away")
+    assert search(view, "refund").startswith("No matches")
+
+
+@pytest.mark.parametrize("pattern", ['"door', "door NEAR(", "text:door*", "-door AND", "door\0\ud800"])
+def test_a_pattern_is_never_a_query_language(view, pattern):
+    write_file(view, "README.md", "A door. " * 50_000)
+    found = search(view, pattern)
+    assert found.startswith("Best passages:\nREADME.md:1:") and len(found) < 4000

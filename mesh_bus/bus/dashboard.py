@@ -58,7 +58,7 @@ class _Moment(Bus):
             asking = [r for r in records if r.state == "held" or (r.state == "awaiting_answer" and r.question)]
             first = heapq.nsmallest(MOST_ROWS, asking, key=lambda record: (record.state == "held", record.first))
             self.asking, self.first = len(asking), [row(record, bus.totals, daemon_up=True) for record in first]
-            self.queued = {node: len(queue) for node, queue in bus.ledger.queues.items() if queue}
+            self.queued = Counter(r.node for r in records if r.state == "waiting" and r.delivered and r.node)
             self.running: list[tuple[Row, str]] = [
                 (row(record, bus.totals, daemon_up=True), session["agent"])
                 for session in bus.totals.running.values()

@@ -50,7 +50,8 @@ def _stamps(layout: Layout, agent: str, today: date) -> list[Edit]:
         elif field.line and len(field.value) <= 30:  # a placeholder; anything longer is somebody's remark
             edits.append(_replacing(layout, field, today.isoformat()))
     name = re.sub(r"[^\w ./@+-]", "-", one_line(agent, 60))
-    return edits + [_replacing(layout, field, name) for field in layout.labelled("last agent")[:1]]
+    named = [field for field in layout.labelled("last agent") if field.line or len(field.value) <= 30]
+    return edits + [_replacing(layout, field, name) for field in named[:1]]
 
 
 def _replacing(layout: Layout, field: Field, value: str) -> Edit:

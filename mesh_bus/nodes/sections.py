@@ -7,7 +7,7 @@ from datetime import date
 from functools import cached_property
 
 from mesh_bus.memos import front
-from mesh_bus.memos.outline import Span, outline
+from mesh_bus.memos.outline import Outline, Span, outline
 from mesh_bus.nodes.dates import date_in
 
 LABEL = 7  # the level of a line such as `**Next steps:**`, which serves as a heading
@@ -26,8 +26,18 @@ _FIELD = re.compile(
     r"(?:[:|：=–—]|(?=\d))(?:[*_]{1,2}(?=\s))?[ \t]*+(?P<value>.*)",
     re.M,
 )
+# A label holds its list or one paragraph, up to the next labelled value.
+_AFTER_A_LABEL = re.compile(r"\S ?\n ?\n(?![-*+] |\d{1,4}[.)] |\s)|^(?=[*_]{0,2}[A-Za-z][\w ]{1,24}[*_]{0,2}:)", re.M)
+_TEXT = re.compile(r"[^\s\0][^\n\0]*")
+_FLUSH = re.compile(r"^[-*+\d]|(?<=\n\n)\S|(?<=\n \n)\S", re.M)  # a line that does not go on with the item above
+_BETWEEN = re.compile(r"(?<!\\)\||\0|·| (?=\*\*[\w ]{1,24}(?::\*\*|\*\*:))")
+_FIRST_ROW = re.compile(r"\n[ \t]*+\|[-:| \t]++\n(.*)(?!.|\n[ \t]*\|)")  # of a table with no other row
+_COLUMNS = ("last updated", "last agent", "current focus", "focus", "status")
+_MARKERS = ("```", "~~~", "<!--")
+_PLAIN_BLOCK = re.compile(r"^( {0,8}+)```[\w+-]*+\r?\n(?:(?! *+```).*+\n)*+\1```(?=\r?$)|<!--[^<>\n`~]*+(?<=--)>", re.M)
 _ASIDE = re.compile(r"\([^()]*\)|:[a-z_]+:")
 _WORD = re.compile(r"[^\W\d_]+")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _KINDS = {
     "progress": r"(recent|latest) (progress|activity|work|changes|updates|sessions)|(progress|session|work) log",
     "past": r"(\w+ )?(history|log|changelog|archived?)|progress|done|decisions( made)?|legend|status legend"
@@ -70,20 +80,20 @@ class Field:
 
 def words(text: str) -> str:
     """A heading or label without its decoration."""
-    return " ".join(_WORD.findall(text[:200].lower()))
+    return " ".join(_WORD.findall(_CAMEL.sub(" ", text[:200]).lower()))
 
 
 class Layout:
     def __init__(self, text: str) -> None:
         self.text = text
         self.body = len(text) - len(front.split(text)[1])
-        shape = outline(text)
+        shape = _outline(text.replace("\xa0", " "), self.body)
         self.prose, self.closer = shape.prose, shape.closer
         headings = list(_HEADING.finditer(self.prose))
         # What follows a last rule, such as `*Last updated: ...*`, belongs to no section.
         rules = list(_RULE.finditer(self.prose, headings[-1].end())) if headings else []
         self.footer = rules[-1].end() if rules else len(text)
-        self.sections = _sections(headings, self.footer)
+        self.sections = _sections(self.prose, headings, self.footer)
 
     def current(self, *kinds: str) -> list[Section]:
         return [section for section in self.sections if section.kind in kinds and not section.past]
@@ -103,7 +113,7 @@ class Layout:
             found += _fields(self.prose, start, end)
         for section in self.sections:
             if not section.past and (line := next(self.lines(section.body, section.own_end), None)):
-                if not line[1].startswith("|") and not _FIELD.match(section.heading):
+                if not line[1].startswith("|") and ": " not in section.heading:
                     found.append(Field(words(section.heading), line[1], line[0], ""))
         return found
 
@@ -145,8 +155,12 @@ class Layout:
         return sorted(entries, key=lambda entry: entry.day or date.min, reverse=True)
 
 
-_TEXT = re.compile(r"[^\s\0][^\n\0]*")
-_FLUSH = re.compile(r"^[-*+\d]|(?<=\n\n)\S|(?<=\n \n)\S", re.M)  # a line that does not go on with the item above
+def _outline(text: str, body: int) -> Outline:
+    """A real parser takes most of a scan's time, so it is spared when every fence and comment is of the plain kind."""
+    rest = text[body:]
+    if any(marker in rest for marker in _MARKERS):
+        rest = _PLAIN_BLOCK.sub(lambda block: "\0" * len(block[0]), rest)
+    return outline(text if any(marker in rest for marker in _MARKERS) else text[:body] + rest)
 
 
 def _leading_date(text: str) -> date | None:
@@ -154,18 +168,17 @@ def _leading_date(text: str) -> date | None:
     return found[0] if found and len(words(text[: found[1][0]]).split()) <= 2 else None
 
 
-def _sections(headings: list[re.Match[str]], end: int) -> list[Section]:
+def _sections(prose: str, headings: list[re.Match[str]], end: int) -> list[Section]:
     sections: list[Section] = []
     above: list[Section] = []
     levels = [len(h["marks"]) if h["marks"] else LABEL if h["label"] else 1 + (h["rule"][0] == "-") for h in headings]
-    for level, match in zip(levels, headings, strict=True):
+    ends = [*(match.start() for match in headings[1:]), end]
+    for level, match, own_end in zip(levels, headings, ends, strict=False):
         heading = (match["atx"] or match["label"] or match["setext"])[:300].strip("\0 \t")
-        section = Section(level, heading, match.start(), min(match.end() + 1, end), end, end)
+        section = Section(level, heading, match.start(), min(match.end() + 1, end), own_end, end)
         _classify(section)
         if not sections and level == 1 and levels.count(1) == 1 and section.kind != "blockers":
             section.kind, section.day = "", None  # the file's title, whatever it says
-        if sections:
-            sections[-1].own_end = section.start
         # A label inside an entry is part of it. A dated label is an entry, and so holds the labels below it.
         if level == LABEL and not section.day and above and above[-1].level == LABEL and above[-1].day:
             section.level += 1
@@ -178,8 +191,13 @@ def _sections(headings: list[re.Match[str]], end: int) -> list[Section]:
             # `## Progress` may hold `### Done`, `### Blocked` and `### Next`.
             sorts = len(above) < 3 and section.kind and words(parent.heading) == "progress"
             section.past |= parent.past and not sorts
-        above.append(section)
         sections.append(section)
+        if level == LABEL and section.kind in ("past", "blockers", "next"):
+            if after := _AFTER_A_LABEL.search(prose, section.body, own_end):
+                section.end = section.own_end = start = after.end()
+                section = Section(section.level, "", start, start, own_end, end, past=bool(above) and above[-1].past)
+                sections.append(section)
+        above.append(section)
     _retire_older_entries(sections)
     return sections
 
@@ -199,13 +217,12 @@ def _classify(section: Section) -> None:
 def _retire_older_entries(sections: list[Section]) -> None:
     """Of dated sections outside Recent Progress, only the newest still holds."""
     newest = max((section.day for section in sections if section.day), default=None)
+    retired = 0
     for section in sections:
         section.past |= bool(section.day and section.day != newest)
+        section.past |= section.start < retired
         if section.past and section.day:
-            for child in section.children:
-                child.past = True
-                for grandchild in child.children:
-                    grandchild.past = True
+            retired = max(retired, section.end)
 
 
 def _fields(prose: str, start: int, end: int) -> Iterator[Field]:
@@ -224,11 +241,6 @@ def _fields(prose: str, start: int, end: int) -> Iterator[Field]:
             if more := _FIELD.match(other):
                 at = place + value.index(other) + more.start("value")
                 yield Field(words(more["label"]), more["value"].rstrip(), at, line)
-
-
-_BETWEEN = re.compile(r"(?<!\\)\||\0|·| (?=\*\*[\w ]{1,24}(?::\*\*|\*\*:))")
-_FIRST_ROW = re.compile(r"\n[ \t]*+\|[-:| \t]++\n(.*)(?!.|\n[ \t]*\|)")  # of a table with no other row
-_COLUMNS = ("last updated", "last agent", "current focus", "focus", "status")
 
 
 def _columns(head: str, row: re.Match[str]) -> Iterator[Field]:

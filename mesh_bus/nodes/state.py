@@ -37,9 +37,17 @@ def read_state(text: str) -> State:
 
 def updated_fields(layout: Layout) -> list[Field]:
     """Where the file gives its own date: once in the frontmatter and once in the body, at most."""
-    found = [each for label in _UPDATED for each in layout.labelled(label)]
+    found = []
+    for label in _UPDATED:
+        fields = [each for each in layout.labelled(label) if each.line or _is_a_date(each.value)]
+        found += sorted(fields, key=lambda each: not each.value)
     inside, below = [f for f in found if f.start < layout.body], [f for f in found if f.start >= layout.body]
     return inside[:1] + below[:1]
+
+
+def _is_a_date(text: str) -> bool:
+    found = date_in(text)
+    return found is not None and found[1][0] < 12 and ":" not in text[: found[1][0]]
 
 
 def _last_updated(layout: Layout) -> date | None:
