@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/mesh.json
 # What may run. As it stands, memos are delivered and no agent runs.
 # This file reloads when saved. A misspelt key is an error, and the last good version stays in force.
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/registry.json
 # Who and where: one entry for each project. `mesh-bus add PATH` writes one for you.
 # This file reloads when saved. Keys that the bus does not know are ignored.
 #

@@ -7,13 +7,11 @@ from typing import NamedTuple
 from loguru import logger
 
 from mesh_bus.audit.record import Record
-from mesh_bus.bus import notify_state, sync_state
+from mesh_bus.bus import notify_send, notify_state, sync_state
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.notify_state import Told, key
 from mesh_bus.bus.standing import approvable
 from mesh_bus.bus.status import problems_in
-from mesh_bus.config.outside import expanded
-from mesh_bus.errors import MeshError
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import decode, one_line
 
@@ -63,7 +61,7 @@ class Notifier:
             at, wait = self._retries.get(url, (now, _FIRST_RETRY / 2))
             if at > now:
                 retries[url] = at, wait
-            elif failure := _send(url, *self._message(list(fresh.values()))):
+            elif failure := notify_send.send(url, *self._message(list(fresh.values()))):
                 logger.warning("A notification waits: {}.", failure)
                 entry["failure"], wait = failure, min(wait * 2, _LAST_RETRY)
                 retries[url] = now + wait, wait
@@ -129,23 +127,3 @@ def _aged(entry: Told | None, items: dict[str, _Item], now: float) -> Told:
     recent = {name: over or now for name, over in news.items() if over is None or now - over < _REMEMBERED}
     kept = {name: None if name in items else over for name, over in recent.items()}
     return Told(news=kept, failure=entry["failure"] if entry else "")
-
-
-def flaw_in(url: str) -> str:
-    """Why nothing can be sent to a URL, or nothing. It is never quoted: most hold a secret."""
-    from apprise import Apprise
-
-    try:
-        return "" if Apprise().add(expanded(url)) else "Apprise does not understand its URL: correct it in mesh.yaml"
-    except MeshError as error:
-        return str(error)
-
-
-def _send(url: str, title: str, body: str) -> str:
-    """Returns why it failed, or nothing."""
-    from apprise import Apprise, NotifyFormat
-
-    if flaw := flaw_in(url):
-        return flaw
-    sent = Apprise(expanded(url)).notify(body, title, body_format=NotifyFormat.TEXT)
-    return "" if sent else "its service did not take the message: check the network and the URL"

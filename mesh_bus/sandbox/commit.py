@@ -89,6 +89,13 @@ def merge_as_ours(folder: Path, other: str, message: str) -> None:
     git(top, "update-ref", "-m", f"{NAME}: merge", branch, merge, parent)
 
 
+def require_ready(folder: Path) -> None:
+    """Raise the GitError that a commit would meet now."""
+    top, git_dir, _ = _locate(folder)
+    _require_idle(top, git_dir)
+    _head(top)
+
+
 def branch_tip(top: Path) -> tuple[str, str]:
     """The branch's full name, and its commit."""
     return _head(top)[:2]

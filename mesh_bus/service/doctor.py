@@ -1,0 +1,178 @@
+"""`doctor`: what would stop the bus on this machine, and the remedy. It writes nothing and uses no network."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mesh_bus.adapters import vendor
+from mesh_bus.bus import folders, notify_send
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.status import problems_in
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import Config, load
+from mesh_bus.config.mesh import Policy
+from mesh_bus.config.outside import variables_in
+from mesh_bus.errors import MeshError
+from mesh_bus.sandbox import spawn
+from mesh_bus.sandbox.commit import require_ready
+from mesh_bus.sandbox.git import git
+from mesh_bus.service import keys
+from mesh_bus.service.units import for_system
+from mesh_bus.sessions import tool_code
+from mesh_bus.text import one_line
+
+_INOTIFY = Path("/proc/sys/fs/inotify")
+_OLDEST_GIT = (2, 38)  # the first to know safe.bareRepository
+
+
+class _Warning(str):
+    """Worth knowing, but the bus can work."""
+
+
+def examine(home: Home) -> dict[str, Any]:
+    config = load(home)
+    about_keys = list(_all(_keys(config)))
+    # The other checks judge by the environment that the service would have.
+    with suppress(OSError):
+        os.environ.update({name: value for name, value in keys.read(keys.file_of(home)).items() if value})
+    checks = {
+        "config": (iter(config.problems), "The three files load."),
+        "paths": (_paths(config), f"The home and {len(config.registry.nodes)} node(s) can be written."),
+        "keys": (iter(about_keys), "Every variable that the config names is set."),
+        "sandbox": (_sandbox(config), "bubblewrap works."),
+        "programs": (_programs(config), "The program of every agent and tool is there."),
+        "git": (_git(config), "The home and the nodes can take commits."),
+        "inotify": (_inotify(config), "There are enough watches."),
+        "notify": (_notify(config), f"{len(config.mesh.notify)} URL(s). No message was sent."),
+        "status": (_status(config), "`status` has no other problem."),
+    }
+    rows = []
+    for check, (found, well) in checks.items():
+        said = [("warning" if isinstance(text, _Warning) else "problem", text) for text in _all(found)]
+        rows += [
+            {"check": check, "level": level, "text": one_line(text, 800)} for level, text in said or [("ok", well)]
+        ]
+    problems = [row["text"] for row in rows if row["level"] == "problem"]
+    return {"ok": not problems, "problems": problems, "checks": rows}
+
+
+def _all(found: Iterator[str]) -> Iterator[str]:
+    """A check that cannot be finished is a finding, and stops no other."""
+    try:
+        yield from found
+    except (MeshError, OSError) as error:
+        yield str(error)
+
+
+def _paths(config: Config) -> Iterator[str]:
+    home, places = config.home, []
+    for node in config.registry.nodes.values():
+        if trouble := folders.trouble(node, known=False):
+            yield f"{trouble}."
+        places.append(node.path / "memos" if (node.path / "memos").exists() else node.path)
+    for place in dict.fromkeys((home.root, home.audit, home.run, *places, *map(Path, folders.watched(config)))):
+        if place.exists() and not place.is_dir():
+            yield f"{place} is not a folder: move that file away."
+        elif place.exists() and not os.access(place, os.R_OK | os.W_OK | os.X_OK):
+            yield f"{place} cannot be written by this user: mend its owner or its permissions."
+    if home.root.stat().st_mode & 0o077:
+        yield _Warning(f"Other users can look into the home: run `chmod 700 {shlex.quote(str(home.root))}`.")
+
+
+def _keys(config: Config) -> Iterator[str]:
+    file, mesh = keys.file_of(config.home), config.mesh
+    installed, given = any(path.exists() for path in for_system(config.home).paths), keys.read(file)
+    if file.exists() and file.stat().st_mode & 0o077:
+        yield f"Other users can read the service's keys: run `chmod 600 {shlex.quote(str(file))}`."
+    if installed and not file.exists():
+        yield f"{file} is gone, so the service cannot start: run `mesh-bus service install` again."
+    vital = {keys.key_of(agent, config.home) for agent in mesh.agents.values()}
+    vital |= {name for url in mesh.notify for name in variables_in(url)}
+    for name, user in keys.needed(config).items():
+        if not (given.get(name) if installed else os.environ.get(name, "").strip()):
+            remedy = f"put it in {file} and restart the service" if installed else "export it before `mesh-bus run`"
+            text = f"{name} is not set, and {user} uses it: {remedy}."
+            yield text if name in vital else _Warning(text)
+
+
+def _sandbox(config: Config) -> Iterator[str]:
+    if why := spawn.missing():
+        mesh = config.mesh
+        needing = [
+            name
+            for name, policy in mesh.nodes.items()
+            if policy.sandbox and policy.agent
+            if policy.shell or policy.checks or policy.prepare or any(mesh.agents[a].is_process for a in policy.agent)
+        ]
+        yield f"Memos for {', '.join(needing)} will be held: {why}" if needing else _Warning(why)
+
+
+def _programs(config: Config) -> Iterator[str]:
+    for name, agent in config.mesh.agents.items():
+        try:
+            if agent.cli:
+                vendor.find(agent, config.home)
+        except MeshError as error:
+            yield f"Agent {name}: {error}"
+    for name, tool in config.mesh.tools.items():
+        try:
+            tool_code.choose(config, tool)
+        except MeshError as error:
+            yield f"Tool {name} cannot run: {error}. Install that, or correct it in mesh.yaml."
+    for node in config.registry.nodes.values():
+        policy = config.policy(node.name)
+        agents = [config.mesh.agents[name].command for name in policy.agent]
+        for program in dict.fromkeys(command[0] for command in (*agents, *policy.prepare, *policy.checks) if command):
+            if not shutil.which(str(node.path / program) if "/" in program else program, path=_path(policy, node.path)):
+                yield f"`{program}` was not found for {node.name}: install it, or list its folder under `read_only:`."
+
+
+def _path(policy: Policy, node: Path) -> str:
+    """Where a node's commands may be."""
+    given = [node / os.path.expanduser(folder) for folder in policy.read_only]
+    return ":".join([*(str(each) for folder in given for each in (folder, folder / "bin")), *os.get_exec_path()])
+
+
+def _git(config: Config) -> Iterator[str]:
+    root = config.home.root
+    version = git(root, "version").decode()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+        yield f"{version} is too old to be run safely in a folder that an agent wrote: install 2.38 or later."
+    worked = [node.path for node in config.registry.nodes.values() if config.policy(node.name).agent]
+    for folder in (root, *filter(Path.is_dir, worked)):
+        try:
+            if (folder / ".git").exists():
+                require_ready(folder)
+            elif folder != root and not any((above / ".git").exists() for above in folder.parents):
+                yield _Warning(f"{folder} is not in git, so its sessions' work is not committed: run `git init` there.")
+        except MeshError as error:
+            yield str(error)
+    if (sync := config.mesh.sync) and re.fullmatch(r"[\w-]+", sync.remote):
+        if not (root / ".git").exists() or sync.remote not in git(root, "remote").decode().split():
+            yield f"`sync:` names a remote that the home lacks: run `git remote add {sync.remote} URL` in {root}."
+
+
+def _inotify(config: Config) -> Iterator[str]:
+    if not _INOTIFY.is_dir():
+        return
+    watches = len(folders.watched(config)) + 8
+    for setting, least in (("max_user_watches", 2 * watches), ("max_user_instances", 8)):  # editors use them too
+        if (limit := int((_INOTIFY / setting).read_text())) < least:
+            raise_it = f"`sudo sysctl fs.inotify.{setting}={max(least * 4, 1024)}`"
+            yield f"fs.inotify.{setting} is only {limit}, so memos may be noticed late: run {raise_it}."
+
+
+def _notify(config: Config) -> Iterator[str]:
+    for number, url in enumerate(config.mesh.notify, 1):
+        if all(map(os.environ.get, variables_in(url))) and (flaw := notify_send.flaw_in(url)):
+            yield f"Entry {number} of `notify:`: {flaw}."
+
+
+def _status(config: Config) -> Iterator[str]:
+    told = {*config.problems, *_paths(config)}
+    yield from (problem for problem in problems_in(Bus(config)) if problem not in told)

@@ -1,0 +1,76 @@
+"""The service's environment file. It is outside the home, so that no commit or sync can carry a key."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from mesh_bus import disk
+from mesh_bus.adapters import profile
+from mesh_bus.config.agents import Agent
+from mesh_bus.config.defaults import default
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import Config
+from mesh_bus.config.outside import variables_in
+from mesh_bus.errors import MeshError
+from mesh_bus.service.places import config_folder, service_name
+from mesh_bus.text import decode
+
+# Where LiteLLM looks for the key of an agent that names none.
+_USUAL = {
+    "anthropic": "ANTHROPIC_API_KEY",
+    "openai": "OPENAI_API_KEY",
+    "gemini": "GEMINI_API_KEY",
+    "openrouter": "OPENROUTER_API_KEY",
+}
+
+
+def file_of(home: Home) -> Path:
+    return config_folder() / "mesh-bus" / f"{service_name(home)}.env"
+
+
+def needed(config: Config) -> dict[str, str]:
+    """Each variable that the config relies on, and one thing that needs it."""
+    mesh = config.mesh
+    uses = {variable: "`notify:`" for url in mesh.notify for variable in variables_in(url)}
+    uses |= {variable: f"node {name}" for name, policy in mesh.nodes.items() for variable in policy.env}
+    for name, tool in mesh.tools.items():
+        uses |= {variable: f"tool {name}" for way in tool.ways for variable in (*way.env, *way.requires.variables)}
+    for name, agent in mesh.agents.items():
+        uses |= {variable: f"agent {name}" for variable in (key_of(agent, config.home), *agent.env) if variable}
+    return uses
+
+
+def key_of(agent: Agent, home: Home) -> str | None:
+    """The variable that must hold an agent's key."""
+    if agent.api_key_env or agent.api_base or agent.env:  # `env:` may hold some other credential, such as a cloud's
+        return agent.api_key_env
+    if agent.cli:
+        with suppress(MeshError):  # `doctor` reports a missing profile
+            return profile.load(home, agent.cli).key_variable
+    return _USUAL.get(agent.model.partition("/")[0])
+
+
+def read(file: Path) -> dict[str, str]:
+    values = {}
+    for name, value in re.findall(r"(?m)^[ \t]*(\w+)=(.*)$", decode(file.read_bytes()) or "" if file.exists() else ""):
+        with suppress(ValueError):
+            values[name] = " ".join(shlex.split(value))
+    return values
+
+
+def create(file: Path, config: Config) -> None:
+    """Write the file, unless it exists, with the needed variables as this shell has them."""
+    lines = [default("config", "service", "keys.env").read_text()]
+    for name in needed(config):
+        # systemd and sh agree on these four escapes.
+        value = re.sub(r'[\\"$`]', r"\\\g<0>", os.environ.get(name, "").strip())
+        lines.append(f'{name}="{value}"\n' if value else f'# {name}=""\n')
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        fd = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            disk.write_all(fd, os.fsencode("".join(lines)))
+        finally:
+            os.close(fd)

@@ -1,0 +1,124 @@
+"""Notifications, as a loopback receiver gets them through Apprise."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from conftest import memo
+
+from mesh_bus.bus import triggers
+from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.notify import Notifier
+from mesh_bus.bus.status import status
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
+
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        refused = self.path == self.server.refuses
+        if not refused:
+            self.server.messages.append(f"{self.path} {sent['title']}\n{sent['message']}")
+        self.send_response(500 if refused else 200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver():
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.messages, server.refuses, server.url = [], None, f"json://127.0.0.1:{server.server_port}/hook"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def configure(mesh, **keys):
+    mesh.config |= keys
+    mesh.save()
+
+
+def hold(mesh, subject):
+    text = memo(to="orchard", sender="web", subject=subject, extra="\nThe margin is 40%.")
+    return triggers.send(Home(mesh.home), "m.md", text.encode())[0]
+
+
+def notifier(mesh, clock=lambda: 1e9):
+    """A new one each time, as after a restart."""
+    return Notifier(Bus(load(Home(mesh.home)), clock))
+
+
+def test_a_burst_is_one_message_with_no_bodies_and_a_restart_repeats_nothing(mesh, receiver):
+    configure(mesh, notify=[receiver.url])
+    for number in range(12):
+        hold(mesh, f"Invoice {number}")
+    assert notifier(mesh).send_news() is None
+    notifier(mesh).send_news()
+    hold(mesh, "Tell @everyone")
+    notifier(mesh).send_news()
+    burst, later = receiver.messages
+    assert all(part in burst for part in ("12 things", "Invoice 0", "cross organizations", "And 2 more"))
+    assert "margin" not in burst
+    assert "Tell" in later
+    assert "Invoice" not in later
+    assert "@everyone" not in later
+
+
+def test_bodies_are_sent_only_when_asked_for(mesh, receiver):
+    configure(mesh, notify=receiver.url, notify_bodies=True)
+    hold(mesh, "Invoice")
+    notifier(mesh).send_news()
+    assert "The margin is 40%." in receiver.messages[0]
+
+
+def test_a_failing_url_is_retried_alone_and_never_shown(mesh, receiver, monkeypatch):
+    monkeypatch.setenv("TOPIC", "s3cret")
+    configure(mesh, notify=[receiver.url, f"{receiver.url}/$TOPIC"])
+    hold(mesh, "Invoice")
+    receiver.refuses, now = "/hook/s3cret", [1e9]
+    sender = notifier(mesh, lambda: now[0])
+    wait = sender.send_news()
+    (problem,) = status(Home(mesh.home))["problems"]
+    assert "entry 2" in problem
+    assert "s3cret" not in problem + (mesh.home / ".run/notified.json").read_text()
+    receiver.refuses = None
+    assert sender.send_news() == wait
+    now[0] += wait
+    assert sender.send_news() is None
+    assert [message.split()[0] for message in receiver.messages] == ["/hook", "/hook/s3cret"]
+    assert status(Home(mesh.home))["problems"] == []
+
+
+@pytest.mark.parametrize(("url", "cause"), [("$UNSET_URL", "$UNSET_URL is not set"), ("s3cret", "not understand")])
+def test_a_url_that_cannot_work_says_why(mesh, url, cause):
+    configure(mesh, notify=[url])
+    hold(mesh, "Invoice")
+    assert notifier(mesh).send_news()
+    (problem,) = status(Home(mesh.home))["problems"]
+    assert cause in problem
+    assert "s3cret" not in problem
+
+
+def test_a_cap_is_told_once_for_all_nodes_and_again_only_long_after_it_ended(mesh, receiver):
+    configure(mesh, notify=[receiver.url])
+    hold(mesh, "Invoice")
+    notifier(mesh).send_news()
+
+    def told_after(hours, event, *nodes):
+        sender = notifier(mesh, lambda: 1e9 + hours * 3600)
+        with sender.bus.transaction():
+            for node in nodes:
+                sender.bus.store.record(event, None, node, reason="sessions_per_day (200) for the mesh is reached")
+        sender.send_news()
+        return sum("sessions_per_day" in message for message in receiver.messages)
+
+    assert told_after(0, "obstacle", "web") == 1
+    assert told_after(5, "obstacle", "infra") == 1
+    assert told_after(6, "obstacle_gone", "web", "infra") == 1
+    assert told_after(6.1, "obstacle", "web") == 1
+    assert told_after(7, "obstacle_gone", "web") == 1
+    assert told_after(24, "obstacle", "web") == 2
