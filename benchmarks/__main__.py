@@ -4,15 +4,19 @@ import os
 import platform
 import sys
 
-from benchmarks import delivery, sessions
+from benchmarks import delivery, scale, sessions, soak
 
 PARTS = {
     "idle": delivery.idle,
     "latency": delivery.latency,
     "burst": delivery.burst,
     "first-request": sessions.first_request,
+    "latency-under-load": sessions.latency_under_load,
+    "whole-session": sessions.whole_session,
+    "scale": scale.scale,
 }
+ON_REQUEST = {"small": scale.small, "soak": soak.soak}
 
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}")
 for name in sys.argv[1:] or PARTS:
-    PARTS[name]()
+    (PARTS | ON_REQUEST)[name]()

@@ -15,10 +15,10 @@ import yaml
 FILLER = "The checkout page passes its local tests and needs one redirect. " * 13
 
 
-def report(what, value, unit, *, at_most=None, at_least=None):
+def report(what, value, unit, *, at_most=None, at_least=None, digits=1):
     missed = (at_most is not None and value > at_most) or (at_least is not None and value < at_least)
     target = f"at most {at_most}" if at_most is not None else f"at least {at_least}" if at_least is not None else ""
-    print(f"{what:<66}{value:>10,.1f} {unit:<6}{target}{'  MISSED' if missed else ''}", flush=True)
+    print(f"{what:<66}{value:>10,.{digits}f} {unit:<6}{target}{'  MISSED' if missed else ''}", flush=True)
 
 
 def percentile(values, rank):

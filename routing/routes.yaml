@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/routes.json
 # Routing rules, applied to each recipient. With none, a memo goes where its To line says and is
 # held if that would cross from one organization to another. Try one with `mesh-bus explain FILE`.
 #

@@ -181,7 +181,12 @@ def model():
         yield served
 
 
+def lacking(why):
+    """Skip a test that this machine cannot run, unless this is CI, which installs everything."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
 @pytest.fixture
 def sandbox():
     if why := spawn.missing():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+        lacking(why)

@@ -8,6 +8,7 @@ from pathlib import Path
 from mesh_bus.audit import history
 from mesh_bus.audit.record import Record
 from mesh_bus.bus.triggers import operation, send
+from mesh_bus.config import json_schemas
 from mesh_bus.config.defaults import default
 from mesh_bus.config.edit import add_node, set_policy
 from mesh_bus.config.home import Home
@@ -47,6 +48,7 @@ def init(home: Home) -> list[str]:
     for folder in ("memos/incoming", "questions/open", "questions/answered", "audit"):
         (home.root / folder).mkdir(parents=True, exist_ok=True)
     (home.audit / "journal.jsonl").touch()
+    written += json_schemas.write(home)
     history.commit(home, also=written)
     return written
 

@@ -1,0 +1,163 @@
+"""A large mesh with a long history beside a small one: the daemon, each command, the console and MCP."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import time
+import urllib.request
+
+import psutil
+
+from benchmarks.delivery import time_deliveries
+from benchmarks.rig import percentile, report, rig, wait
+from mesh_bus.bus import learn, way
+from mesh_bus.bus.bus import Bus
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
+from mesh_bus.memos import files
+from mesh_bus.routing.decide import Origin
+
+
+def fill(mesh, finished, waiting):
+    """Put memos through the bus's own code, without the daemon. Finished ones are archived with no session."""
+    bus = Bus(load(Home(mesh.home)))
+    with bus.transaction():
+        learn.learn_nodes(bus)
+    for start in range(0, finished + waiting, 1000):
+        with bus.transaction():
+            records = []
+            for number in range(start, min(start + 1000, finished + waiting)):
+                file, dropped, _ = mesh.draft(number % len(mesh.nodes))
+                file.rename(dropped)
+                origin, place = Origin("outgoing", dropped.parts[-4]), {"path": str(dropped)}
+                stamp = files.stamp(str(dropped))
+                records.append(way.receive(bus, way.new_id(), origin, dropped.read_bytes(), stamp=stamp, **place))
+            bus.move_files()
+            for record in records[: max(finished - start, 0)]:
+                way.archive(bus, record, "done", "Finished.")
+        bus.store.rotate()
+        bus.store.checkpoint()
+    bus.store.close()
+    mesh.cli("run", "--once")
+    mesh.git("home", "gc", "--quiet", "--force")  # as weeks of use would have
+    os.sync()
+
+
+def _milliseconds(work, rounds=5):
+    times = []
+    for _ in range(rounds):
+        started = time.perf_counter()
+        work()
+        times.append((time.perf_counter() - started) * 1000)
+    return statistics.median(times)
+
+
+def _commands(mesh, size, most):
+    (sent,) = json.loads(mesh.cli("send", "node1", "Hello", "--json"))
+    file, _, _ = mesh.draft(0)
+    quick = [("--help",), ("status",), ("list",), ("list", "--json"), ("send", "node1", "Hello")]
+    quick += [("explain", file), ("explain", sent["id"]), ("approve", sent["id"])]
+    for words in quick:
+        label = " ".join("FILE" if word == file else "ID" if word == sent["id"] else word for word in words[:2])
+        report(f"{size}: {label}", _milliseconds(lambda words=words: mesh.cli(*words)), "ms", at_most=most)
+
+
+def _other_commands(mesh, size):
+    memo = json.loads(mesh.cli("send", "node1", "Hello", "--json"))[0]["id"]
+    others = [("log", "-n", "20"), ("diff", memo), ("pause",), ("stop",), ("resume",), ("scan",), ("schedules",)]
+    others += [("context", "node1"), ("lint", "node1"), ("correct", "node1", "Be brief"), ("list", "--all")]
+    others += [
+        ("reject", memo),
+        ("reopen", memo),
+        ("doctor",),
+        ("new", "fresh", "--path", mesh.root / "fresh", "--org", "o"),
+    ]
+    others += [("audit", "export", "--org", "org0"), ("audit", "verify")]
+    for words in others:
+        label = " ".join(word for word in words[:2] if isinstance(word, str) and word not in (memo, "node1", "fresh"))
+
+        def run(words=words):
+            subprocess.run(mesh.command(*words), env=mesh.env, cwd=mesh.root, stdout=subprocess.DEVNULL)
+
+        report(f"{size}: {label}", _milliseconds(run, 1), "ms", at_most=10_000 if "verify" in words else None)
+
+
+def _console(mesh, size):
+    with subprocess.Popen(
+        mesh.command("console", "--port", "0"), env=mesh.env, stdout=subprocess.PIPE, text=True
+    ) as web:
+        try:
+            url = next(found[0] for line in web.stdout if (found := re.search(r"http://127\S+", line)))
+            browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
+            time.sleep(1)  # as long as a browser takes to open
+            report(
+                f"{size}: console's first page", _milliseconds(lambda: browser.open(url).read(), 1), "ms", at_most=300
+            )
+        finally:
+            web.terminate()
+
+
+def _mcp(mesh, size):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(mesh.command("mcp"), env=mesh.env, cwd=mesh.root / "node2", **pipes) as server:
+
+        def ask(method, **params):
+            print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), file=server.stdin)
+            answer = json.loads(server.stdout.readline())["result"]
+            assert not answer.get("isError"), answer
+            return answer
+
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
+        report(f"{size}: mcp, start", _milliseconds(lambda: ask("initialize", **hello), 1), "ms")
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/initialized"}), file=server.stdin)
+        memo = json.loads(mesh.cli("send", "node2", "Hello", "-a", "Wave", "--json"))[0]["id"]
+        known = {"memo": memo, "number": 1, "notes": "Done.", "to": "node3", "subject": "Hello", "body": "Text."}
+        for tool in ask("tools/list")["tools"]:
+            given = {"name": tool["name"], "arguments": {k: known[k] for k in tool["inputSchema"].get("required", ())}}
+            report(
+                f"{size}: mcp, {tool['name']}", _milliseconds(lambda given=given: ask("tools/call", **given), 1), "ms"
+            )
+        server.stdin.close()
+
+
+def _measure(mesh, size, *, large):
+    with mesh.daemon() as daemon:
+        report(f"{size}: start to first delivery", mesh.start_seconds, "s", at_most=3)
+        time.sleep(5)
+        if large:
+            process = psutil.Process(daemon.pid)
+            before = sum(process.cpu_times()[:2])
+            time.sleep(60)
+            report(
+                f"{size}: idle, share of a core",
+                (sum(process.cpu_times()[:2]) - before) / 0.6,
+                "%",
+                at_most=0.5,
+                digits=2,
+            )
+            report(f"{size}: memory", process.memory_info().rss / 1e6, "MB", at_most=150)
+        times = time_deliveries(mesh, range(44), 300)
+        report(f"{size}: delivery p50", percentile(times, 50), "ms")
+        report(f"{size}: delivery p99", percentile(times, 99), "ms")
+        wait(mesh.committed)
+        _commands(mesh, size, 500 if large else 300)
+        _console(mesh, size)
+        _mcp(mesh, size)
+        _other_commands(mesh, size)
+    return percentile(times, 50)
+
+
+def small():
+    with rig() as mesh:
+        fill(mesh, 200, 50)
+        return _measure(mesh, "44 nodes", large=False)
+
+
+def scale():
+    baseline = small()
+    with rig(1000) as mesh:
+        fill(mesh, 100_000, 10_000)
+        p50 = _measure(mesh, "1,000 nodes, 110,000 memos", large=True)
+    report("  delivery p50 over the small mesh's", p50 / baseline, "times", at_most=2)
