@@ -1,5 +1,6 @@
 """Whose each node was at each line of the journal, and which names belong to somebody else."""
 
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -29,7 +30,7 @@ class Clients:
             same = bool(spans) and folder == folders.get(node)  # in another folder, the name may be another project's
             folders[node] = folder
             if not same or line.get("organization"):
-                organization = self._note(line.get("organization", UNKNOWN), node, folder)
+                organization = self._note(line.get("organization", UNKNOWN), node, folder, os.path.basename(folder))
                 since = spans.pop()[0] if same and spans[-1][1] == UNKNOWN else line["seq"]
                 spans.append((since, organization))
         for entry in registry.nodes.values():
@@ -58,6 +59,7 @@ class Censor:
 
     def __init__(self, clients: Clients, organization: str) -> None:
         self._own = set(map(_letters, clients.names[organization]))
+        self._seen: dict[str, str] = {}
         names = {tuple(_WORD.findall(name.lower())) for names in clients.names.values() for name in names} - {()}
         # The longest first, own names too: another client's `web` must not be found in this one's `harbor-web`.
         longest = sorted(names, key=lambda words: -len("".join(words)))
@@ -68,7 +70,9 @@ class Censor:
         return joined if len(name) >= _DISTINCT and name not in self._own else rf"(?<![^\W_]){joined}(?![^\W_])"
 
     def words(self, text: str) -> str:
-        return self._names.sub(lambda found: found[0] if _letters(found[0]) in self._own else WITHHELD, text)
+        if text not in self._seen:  # each costs a try of every name at every letter
+            self._seen[text] = self._names.sub(lambda hit: hit[0] if _letters(hit[0]) in self._own else WITHHELD, text)
+        return self._seen[text]
 
     def finds(self, text: str) -> bool:
         return self.words(text) != text

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -50,14 +50,16 @@ def moment(text: str, *, end: bool = False) -> str:
         raise MeshError(f"{text!r} is not a time. Give one like 2027-01-31, '2027-01-31 14:00', 2h or 7d.") from None
 
 
-def newest_first(folder: Path, needle: str = "", since: int = 0) -> Iterator[Event]:
-    """The lines that contain some text, back to line `since`."""
-    wanted, last = needle.encode(), float("inf")
+def newest_first(folder: Path, needle: str | Collection[str] = "", since: int = 0) -> Iterator[Event]:
+    """The lines that contain some text, or any of several, back to line `since`."""
+    needles, last = [text.encode() for text in ([needle] if isinstance(needle, str) else needle)], float("inf")
     for file in [folder / journal.CURRENT, *sorted(folder.glob("journal-*.jsonl"), reverse=True)]:
         data = file.read_bytes() if file.exists() else b""
-        for line in reversed(data.split(b"\n")[:-1]) if wanted in data else ():
+        present = [wanted for wanted in needles if wanted in data]
+        for line in reversed(data.split(b"\n")[:-1]) if present else ():
             with suppress(ValueError):
-                if wanted in line and (event := json.loads(line))["seq"] < last:  # else read twice, in a rotation
+                # A line that is not older than the last was read twice, in a rotation.
+                if any(map(line.__contains__, present)) and (event := json.loads(line))["seq"] < last:
                     last = event["seq"]
                     yield event
         if file.name != journal.CURRENT and file.name <= journal.segment_name(since):

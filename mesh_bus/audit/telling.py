@@ -16,7 +16,7 @@ def tells(line: dict[str, Any]) -> bool:
 
 
 def told(line: dict[str, Any]) -> str:
-    keys = ("subject", "why", "reason", "authority", "problem", "ending", "revision", "schedule", "tool")
+    keys = ("subject", "why", "reason", "authority", "problem", "ending", "revision", "tool")
     words = [str(line[key]) for key in keys if line.get(key)]
     if "by" in line:
         words.append(f"by {line['by']}")

@@ -61,6 +61,8 @@ class _Memo:
     node: str = ""
     side: str | None = None  # the organization of `node`
     landed: str | None = None  # the organization that it was first delivered to
+    oversight: bool = False  # an overseer had a part in it, and an overseer sees every client
+    quoting: bool = False  # the bus wrote it, about a memo that may be anybody's
     touched: set[str] = field(default_factory=set)
     subject: str = ""
     author: str = ""
@@ -101,6 +103,8 @@ def _follow(config: Config, clients: Clients, ours: str) -> dict[str, _Memo]:
         memo.node = line["node"] or (line.get("origin") if line.get("place") == "incoming" else "") or memo.node
         memo.side = clients.of(memo.node, line["seq"]) if memo.node else None
         memo.touched.update(memo.writers.values(), [] if memo.side is None else [memo.side])
+        memo.oversight |= any(config.policy(node).oversees for node in (memo.node, *memo.writers))
+        memo.quoting |= bool(line.get("about"))
         if memo.landed is None or memo.side == ours:  # what is done with it elsewhere is not this client's affair
             for fact in ("subject", "author", "address", "sha"):
                 setattr(memo, fact, line.get(fact, getattr(memo, fact)))
@@ -112,12 +116,13 @@ def _follow(config: Config, clients: Clients, ours: str) -> dict[str, _Memo]:
 
 
 def _stories(store: Store, memos: dict[str, _Memo], ours: str, censor: Censor) -> Iterator[Story]:
-    shared = {key for m in memos.values() if m.touched - {ours} for key in (m.thread, m.original)}
+    shared = {key for m in memos.values() if m.touched - {ours} or m.oversight for key in (m.thread, m.original)}
     answered = set()  # threads in which another client has written, so that a later subject may quote it
     for memo in memos.values():
         writers = set(memo.writers.values())
         inherited = memo.landed not in (None, ours) and memo.side == ours  # its node has changed hands
-        foreign = bool(writers - {ours}) or inherited or (not writers and censor.finds(memo.author))
+        signed = not writers and censor.finds(memo.author)
+        foreign = bool(writers - {ours}) or inherited or signed or memo.quoting
         if foreign:
             answered.add(memo.thread)
         arrived = memo.landed == ours or inherited

@@ -19,6 +19,8 @@ from mesh_bus.text import one_line
 if TYPE_CHECKING:
     from mesh_bus.memos.memo import Memo
 
+_NEEDLES = 30  # looking for more ids than this costs as much as parsing every line
+
 Row = TypedDict(
     "Row",
     {
@@ -185,5 +187,6 @@ def selection(store: Store, node: str = "", memo: str = "", since: str = "", unt
 
 def log(home: Home, wanted: reading.Selection) -> Iterator[Event]:
     """The selected lines, the newest first."""
-    needle = json.dumps(wanted.node) if wanted.node else ""
+    few = 0 < len(wanted.memos) <= _NEEDLES
+    needle = list(wanted.memos) if few else json.dumps(wanted.node) if wanted.node else ""
     return filter(wanted.takes, reading.newest_first(home.audit, needle, wanted.first))

@@ -1,5 +1,6 @@
 """Addresses. A GET is a view and changes nothing; a POST is a trigger."""
 
+import gc
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -57,11 +58,12 @@ def application(window: Window, token: str) -> ASGIApp:
         return await run_in_threadpool(act, request.url.path[1:], form)
 
     def act(name: str, form: forms.Form) -> Response:
-        # Caught in this thread: an error that is handed across is part of a cycle, and keeps its ledger open.
         try:
             return PlainTextResponse(printable(forms.TRIGGERS[name](window.home, form)))
         except (MeshError, OSError) as error:
             return PlainTextResponse(printable(str(error)), 409)
+        finally:
+            gc.collect()  # an operation leaves its SQLite connection to the collector, and that is a cycle
 
     routes = [
         *(Route(path, view) for path in PAGES),

@@ -9,7 +9,7 @@ from typing import Any
 from mesh_bus.text import one_line
 
 _RADIUS = 150
-_GAP = 0.9  # between organizations, in places
+_GAP = 1  # between organizations, in places
 _ROOMY = 8  # up to this many nodes, names are written level
 _CURVES = 150
 _COLOURS = 8
@@ -29,11 +29,22 @@ def draw(nodes: Sequence[Shape], traffic: Mapping[str, Mapping[str, int]]) -> Sh
         for node in members:
             dots[node["name"]] = node | _dot(node["name"], angle, roomy=roomy)
             angle += step
-        margin = min(step * 0.5, 0.35)
+        margin = min(step * 0.25, 0.3)
         path = _arc(first - margin, angle - step + margin)
         arcs.append({"name": name, "count": len(members), "colour": number % _COLOURS, "path": path})
         angle += step * _GAP
-    return {"roomy": roomy, "dots": list(dots.values()), "arcs": arcs, "curves": list(_curves(dots, traffic))}
+    # Room for the longest name in the widest letters that the stylesheet gives it.
+    longest = max((len(dot["label"]) for dot in dots.values()), default=0)
+    wide = _RADIUS + 28 + max(longest, 10) * (14 if roomy else 10)
+    high = _RADIUS + 45 if roomy else wide
+    box = f"{-wide} {-high} {2 * wide} {2 * high}"
+    return {
+        "roomy": roomy,
+        "box": box,
+        "dots": list(dots.values()),
+        "arcs": arcs,
+        "curves": list(_curves(dots, traffic)),
+    }
 
 
 def _at(angle: float, radius: float = _RADIUS) -> tuple[float, float]:
@@ -43,7 +54,7 @@ def _at(angle: float, radius: float = _RADIUS) -> tuple[float, float]:
 
 def _dot(name: str, angle: float, *, roomy: bool) -> Shape:
     x, y = _at(angle)
-    left, (label_x, label_y) = x < 0, _at(angle, _RADIUS + (26 if roomy else 17))
+    left, (label_x, label_y) = x < 0, _at(angle, _RADIUS + (28 if roomy else 17))
     turn = 0 if roomy else round(math.degrees(angle) + (90 if left else -90), 1)
     return {
         "x": x,
@@ -69,7 +80,7 @@ def _curves(dots: Mapping[str, Shape], traffic: Mapping[str, Mapping[str, int]])
         y = (start["y"] + end["y"]) * 0.2 - (end["x"] - start["x"]) * 0.12
         yield {
             "path": f"M{start['x']} {start['y']}Q{x:.1f} {y:.1f} {end['x']} {end['y']}",
-            "width": round(1 + 3 * math.log(count) / math.log(busiest[0][0] + 1), 1),
+            "width": round(1.3 + 3 * math.log(count) / math.log(busiest[0][0] + 1), 1),
             "kind": "yours" if not sender else "within" if start["organization"] == end["organization"] else "across",
             "title": f"{sender or 'you'} → {to}: {count:,}",
         }

@@ -41,16 +41,24 @@ class Window:
             if (stamps := self._config_stamps()) != self._stamps:
                 self._stamps = stamps
                 self.bus.configure(load(self.home))
-            store = self.bus.store
-            if journal.holds(self.home.audit, store.position):
-                store.catch_up()
-            if store.position.seq - self._opened > _REOPEN_AFTER or not journal.holds(self.home.audit, store.position):
-                self.bus = Bus(self.bus.config)
+            if not self._catch_up():
+                old, self.bus = self.bus, Bus(self.bus.config)
+                old.store.close()
                 self._opened = self.bus.store.position.seq
-                store.close()
             self.bus.ledger.touched.clear()
             self.daemon_up = presence.is_running(self.home)
             yield
+
+    def _catch_up(self) -> bool:
+        """Whether reading the journal's new lines was enough."""
+        store, ledger = self.bus.store, self.bus.ledger
+        if not journal.holds(self.home.audit, store.position):
+            return False
+        known, before = ledger.open.keys() | ledger.unsaved.keys(), store.position.seq
+        store.catch_up()
+        # An older memo came from the index, which a writer may already have taken past these lines.
+        from_index = any(ledger.get(memo).first <= before for memo in ledger.touched - known)
+        return not from_index and store.position.seq - self._opened <= _REOPEN_AFTER
 
     def _config_stamps(self) -> list[str | None]:
         return [stamp(os.path.realpath(file)) for file in self.bus.config.files]

@@ -121,6 +121,7 @@ document.addEventListener("submit", async (event) => {
 });
 
 outcome.addEventListener("click", () => (outcome.hidden = true));
+document.addEventListener("visibilitychange", refresh);
 
 for (;;) {
   await new Promise((resume) => setTimeout(resume, document.hidden ? 10 * POLL_MS : POLL_MS));
