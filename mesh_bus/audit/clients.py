@@ -24,6 +24,8 @@ class Clients:
         self.spellings: dict[str, str] = {}
         folders: dict[str, str] = {}
         for line in lines:
+            if line["event"] == "node_renamed" and (was := line["was"]) in self._spans:
+                line = line | {"folder": folders[was], "organization": self._spans[was][-1][1]}
             if line["memo"] or not (node := line["node"]) or not line.keys() & {"folder", "organization"}:
                 continue
             spans, folder = self._spans.setdefault(node, []), line.get("folder") or folders.get(node, "")
