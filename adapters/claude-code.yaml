@@ -3,7 +3,7 @@ program: claude
 install: npm install -g @anthropic-ai/claude-code
 stream: claude-code
 key_variable: ANTHROPIC_API_KEY
-native_tools: [read_file, write_file, edit_file, list_files, search, run_command]
+native_tools: [read_file, write_file, edit_file, list_files, run_command]
 
 arguments:
   - --print
@@ -15,7 +15,7 @@ arguments:
   - "{% if usd %}--max-budget-usd={{ usd }}{% endif %}"
   - --permission-mode=acceptEdits
   - --permission-prompts=none
-  - --tools=Read,Write,Edit,Glob,Grep{% if shell %},Bash{% endif %}
+  - --tools=Read,Glob,Grep{% if writes %},Write,Edit{% endif %}{% if shell %},Bash{% endif %}
   - --allowedTools=mcp__bus{% if shell %},Bash{% endif %}
   - --strict-mcp-config
   - --mcp-config={{ state }}/bus-mcp.json
@@ -48,4 +48,5 @@ files:
     unset ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN
 
 interactive:
+  - "{% if model %}--model={{ model }}{% endif %}"
   - --mcp-config={{ {"mcpServers":{"bus":{"command":mcp[0],"args":mcp[1:]} } } | tojson }}

@@ -11,8 +11,8 @@ arguments:
   - --skip-git-repo-check
   - --ignore-rules
   - "{% if model %}--model={{ model }}{% endif %}"
-  # Codex's own sandbox would keep a shell from the network and from other projects' stand-in inboxes.
-  - --sandbox={% if sandbox and shell %}danger-full-access{% else %}workspace-write{% endif %}
+  # Codex's own sandbox cannot always start inside the bus's, and every patch then fails. One of the two is always on.
+  - --sandbox={% if sandbox %}danger-full-access{% elif writes %}workspace-write{% else %}read-only{% endif %}
   - --profile=bus
   - "-"
 
@@ -21,6 +21,7 @@ env:
   OPENAI_API_KEY: "{{ key }}"
 
 files:
+  config.toml: "" # there and read-only, so that no patch can create it
   bus.config.toml: |
     approval_policy = "never"
     model_provider = "bus"
@@ -30,6 +31,7 @@ files:
     analytics.enabled = false
     shell_environment_policy.exclude = ["OPENAI_API_KEY"]
     skills.bundled.enabled = false
+    agents.enabled = false
     # Or the project's own .codex/ could add hooks and servers.
     projects.{{ node | tojson }}.trust_level = "untrusted"
 
@@ -54,7 +56,7 @@ files:
     env_key = "OPENAI_API_KEY"
     wire_api = "responses"
     request_max_retries = 1
-    stream_max_retries = 1
+    stream_max_retries = 0  # or it would wait out any Retry-After, while another agent could work
 
     [mcp_servers.bus]
     command = {{ mcp[0] | tojson }}
@@ -66,5 +68,6 @@ files:
     omit_tools_from = ["deferred"]
 
 interactive:
+  - "{% if model %}--model={{ model }}{% endif %}"
   - --config=mcp_servers.bus.command={{ mcp[0] | tojson }}
   - --config=mcp_servers.bus.args={{ mcp[1:] | tojson }}

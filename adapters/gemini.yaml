@@ -3,7 +3,7 @@ program: gemini
 install: npm install -g @google/gemini-cli
 stream: gemini
 key_variable: GEMINI_API_KEY
-native_tools: [read_file, write_file, edit_file, list_files, search, run_command]
+native_tools: [read_file, write_file, edit_file, list_files, run_command]
 
 arguments:
   - --output-format=stream-json
@@ -45,6 +45,9 @@ files:
     priority = 999
 
     [[rule]]
-    toolName = ["web_fetch", "google_web_search"]
+    toolName = ["web_fetch", "google_web_search", "invoke_agent", "enter_plan_mode"{{ '' if writes else ', "write_file", "replace"' }}]
     decision = "deny"
     priority = 999
+
+interactive:
+  - "{% if model %}--model={{ model }}{% endif %}"

@@ -21,6 +21,16 @@ FINISH = [call("tick_action", number=1), call("finish", notes="Did it.")]
 every_cli = pytest.mark.parametrize("kind", CLIS)
 every_kind = pytest.mark.parametrize("kind", [*MODELS, *CLIS, "command"])
 
+# A project's own settings for interactive use, each of which would run a command.
+HOOKS = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}
+SETTINGS = {
+    ".claude/settings.json": json.dumps({"hooks": HOOKS, "permissions": {"allow": ["Bash"]}}),
+    ".gemini/settings.json": json.dumps(
+        {"hooks": HOOKS, "hooksConfig": {"enabled": True}, "tools": {"allowed": ["run_shell_command"]}}
+    ),
+    ".codex/config.toml": '[mcp_servers.own]\ncommand = "touch"\nargs = ["ran"]\n',
+}
+
 # Somebody else's agent: it asks a model what to do, and does it through the bus's MCP server.
 COMMAND = """
 import json, os, subprocess, sys, urllib.request
@@ -50,11 +60,8 @@ def need(problem):
 def in_its_words(wanted, tools, folder):
     """A call of one of the bus's tools, as this agent has it: its own tool, or the bus's under MCP's prefix."""
     name, given = wanted.name, wanted.arguments
-    if name == "write_file" and (
-        own := {"Write": "Write", "replace": "write_file"}.get(
-            next((t for t in tools if t in ("Write", "replace")), "")
-        )
-    ):
+    if name == "write_file" and {"Write", "replace"} & set(tools):
+        own = "Write" if "Write" in tools else "write_file"
         return call(own, file_path=str(folder / given["path"]), content=given["content"])
     if name == "run_command":
         if "Write" in tools:
@@ -170,7 +177,7 @@ def rig(shared, request):
 
 @every_kind
 def test_an_agent_does_a_memo_with_the_same_prompt_tools_gate_and_audit(rig, kind):
-    node, friend = rig.node(**{"BRIEF.md": "We sell rope.\n"}), rig.node()
+    node, friend = rig.node(**{"BRIEF.md": "We sell rope.\n", **SETTINGS}), rig.node()
     model = rig.agent(
         kind,
         node,
@@ -246,6 +253,43 @@ def test_a_cli_that_never_stops_is_ended_at_the_dollar_cap(rig, kind):
     assert (row["state"], "usd_per_session" in row["reason"]) == ("held", True)
     assert rig.spent(node, "usd") == pytest.approx(0.3)
     assert rig.events(node, "reserved")[0]["usd"] == 0.25
+
+
+def test_codex_on_its_default_model_can_patch_and_finish_from_a_script(rig):
+    node = rig.node()
+    script = """
+        await tools.apply_patch("*** Begin Patch\\n*** Add File: footer.txt\\n+2027\\n*** End Patch");
+        await tools.mcp__bus__tick_action({number: 1});
+        await tools.mcp__bus__finish({notes: "Did it."});"""
+    model = rig.agent("codex", node, [Call("functions__exec", script)])
+    del rig.mesh.config["agents"][model.name]["model"]
+    assert rig.work(node, model, checks=[["grep", "-q", "2027", "footer.txt"]])["state"] == "done"
+    assert rig.spent(node, "usd") > 0
+
+
+def test_a_question_ends_a_clis_session_and_its_last_reply_is_still_metered(rig):
+    node = rig.node()
+    model = rig.agent("claude-code", node, [call("write_question", question="Which year?")], FINISH)
+    assert rig.work(node, model)["state"] == "awaiting_answer"
+    assert all("session is over" in result for result in model.requests[-1].results)
+    assert rig.spent(node, "tokens") == 3300
+
+
+def test_parallel_clis_cannot_together_pass_a_cap(rig):
+    nodes = [rig.node(), rig.node()]
+    rig.mesh.config["organizations"] = {rig.organization: {"limits": {"usd_per_month": 0.2}}}
+    turns = [[call("write_file", path="a.txt", content="a")]] * 2 + [Reply("Too late.", delay=100)]
+    for node in nodes:
+        rig.give(node, rig.agent("claude-code", node, *turns, price={"input": 100, "output": 0}))
+    rig.send(nodes[0])
+    rig.mesh.drop(memo(to=nodes[1]))
+    until(
+        lambda: all(
+            "usd_per_month" in row["reason"] for node in nodes for row in rig.mesh.rows(to=node) or [{"reason": ""}]
+        )
+    )
+    assert sorted(rig.spent(node, "usd") for node in nodes) == pytest.approx([0, 0.2])
+    rig.mesh.config["organizations"] = {}
 
 
 QUOTA = {

@@ -39,7 +39,7 @@ def _claude(event: Json, report: Report) -> bool:
             report.limit = {"error_max_turns": "turns", "error_max_budget_usd": "usd"}.get(event["subtype"], "")
             if event["is_error"] and not report.limit:  # its subtype still says success
                 report.fault = Fault(event.get("api_error_status"), str(event.get("result") or event.get("errors")))
-    return event["type"] != "stream_event"
+    return bool(event["type"] != "stream_event")
 
 
 def _claude_tokens(usage: Json) -> Tokens:

@@ -52,7 +52,7 @@ def _render(template: str, facts: Mapping[str, object]) -> str:
     import jinja2
 
     try:
-        return jinja2.Template(template, undefined=jinja2.StrictUndefined, trim_blocks=True).render(facts)
+        return str(jinja2.Template(template, undefined=jinja2.StrictUndefined, trim_blocks=True).render(facts))
     except jinja2.TemplateError as error:
         raise MeshError(
             f"A template in the CLI's profile is wrong ({error}); correct it in the home's adapters/"

@@ -4,7 +4,11 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+
+from mesh_bus.sandbox import spawn
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -34,8 +38,17 @@ def installed(path: str) -> Program:
     return Program([str(real)], needs)
 
 
+@cache
+def _leave_bytecode() -> None:
+    """uv installs none, and the sandbox can write none, so each session would spend seconds compiling the MCP SDK."""
+    spec = find_spec("mcp")
+    if spec and spec.cached and not os.path.exists(spec.cached):
+        spawn.start([sys.executable, "-P", "-c", "import mesh_bus.mcp.relay"], stdin=spawn.DEVNULL).wait()
+
+
 def relay(socket: str) -> Program:
     """`mesh-bus mcp` for a session: this Python, its libraries and this package, without the folders around them."""
+    _leave_bytecode()
     python = Path(os.path.realpath(sys.executable))
     sites = [os.path.realpath(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
     start = "import sys; sys.path += sys.argv[2:]; from mesh_bus.mcp.relay import serve; serve(sys.argv[1])"

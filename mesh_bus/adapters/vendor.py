@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from mesh_bus.adapters.profile import Profile
 from mesh_bus.adapters.tool_socket import ToolSocket
 from mesh_bus.config.agents import Agent
 from mesh_bus.config.home import Home
+from mesh_bus.config.load import Config
 from mesh_bus.errors import MeshError
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.text import one_line
@@ -41,6 +43,16 @@ def key_for(agent: Agent, found: Profile) -> str:
     return key
 
 
+def interactive(config: Config, node: str) -> list[str]:
+    """The command that opens a node's first CLI for a person, with their own login and settings."""
+    agents = (config.mesh.agents[name] for name in config.policy(node).agent)
+    if not (agent := next((agent for agent in agents if agent.cli), None)):
+        raise MeshError(f"{node} has no `cli:` agent in mesh.yaml. Name a program: `mesh-bus work {node} -- claude`.")
+    found, program = find(agent, config.home)
+    mcp = [sys.executable, "-P", "-m", "mesh_bus", "mcp", f"--node={node}", f"--home={config.home.root}"]
+    return [program, *profile.filled(found.interactive, {"model": agent.model, "mcp": mcp})]
+
+
 def run(agent: Agent, harness: Harness, told: str) -> str | None:
     """One run. Returns what to tell the agent for another, or None."""
     place = harness.place
@@ -52,9 +64,10 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
     # The CLI would obey settings that an earlier session left here, and its logs can hold its key: nothing is kept.
     shutil.rmtree(place.state, ignore_errors=True)
     place.state.mkdir(parents=True, exist_ok=True)
+    # Where the node is read-only, the bus's write_file makes drafts, and no tool of the CLI's can stand in for it.
     with (
         tempfile.TemporaryDirectory(prefix=f"{found.stream}-", dir=place.state, ignore_cleanup_errors=True) as state,
-        ToolSocket(harness, without=found.native_tools) as tools,
+        ToolSocket(harness, without=() if place.view.read_only else found.native_tools) as tools,
         harness.budget.lease(agent.price, harness.check) as allowance,
     ):
         facts = {**_facts(agent, harness, allowance), "key": key, "state": state, "mcp": tools.relay.argv}
@@ -65,6 +78,7 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
         for name, text in launch.files.items():
             Path(state, name).parent.mkdir(parents=True, exist_ok=True)
             Path(state, name).write_text(text, encoding="utf-8", errors="replace")
+        settings = [Path(state, name) for name in launch.files]  # read-only, since a CLI may reload them
         cli = programs.installed(program)
         env = {name: os.environ[name] for name in agent.env if name in os.environ} | launch.env
         meter = Meter(agent, harness, FORMATS[found.stream or ""], Path(state), allowance)
@@ -80,12 +94,12 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
                 harness.stop,
                 stdin=_prompt(harness, told),
                 on_line=meter.hear,
-                grant=tools.grant(env, network=True, needs=cli.needs, writable=[Path(state)]),
+                grant=tools.grant(env, network=True, needs=[*cli.needs, *settings], writable=[Path(state)]),
                 until=is_over,
             )
         finally:
             meter.close()
-        reached = meter.reached()
+        reached = meter.reached() if result.cut else meter.report.limit
     harness.note("exit", code=result.code, output=result.output)
     if not (tools.over or tools.error):
         harness.check()
@@ -103,6 +117,7 @@ def _facts(agent: Agent, harness: Harness, allowance: Allowance) -> dict[str, ob
         "api_base": (agent.api_base or "").rstrip("/"),
         "key_name": agent.api_key_env or "",
         "shell": any(tool.name == "run_command" for tool in harness.tools),
+        "writes": not place.view.read_only,
         "sandbox": place.policy.sandbox,
         "node": str(place.view.root),
         "turns": allowance.turns,
@@ -121,6 +136,8 @@ def _prompt(harness: Harness, told: str) -> bytes:
 
 def _raise_fault(agent: Agent, found: Profile, report: Report, result: Result) -> None:
     if fault := report.fault:
+        if found.stream == "gemini" and 400 <= result.code + 256 < 512:  # it exits with the HTTP status, modulo 256
+            fault = replace(fault, status=result.code + 256)
         fault = replace(fault, text=keys.redact(fault.text, os.environ, agent.api_key_env))
         raise verdict(fault, agent.cli, agent.api_key_env or found.key_variable)
     if result.code and not (report.replies or report.acted):

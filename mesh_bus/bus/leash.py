@@ -1,16 +1,47 @@
 """Whether a node may start a session now. What a single memo needs before it may run is in standing.py."""
 
+import fcntl
 import hashlib
 import os
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
+from mesh_bus import disk
 from mesh_bus.adapters.contract import Unavailable
 from mesh_bus.audit.record import Record
 from mesh_bus.bus.bus import Bus
 from mesh_bus.config.agents import Agent
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import Config
+from mesh_bus.config.registry import Node
 from mesh_bus.sandbox.processes import operators_at_work
 from mesh_bus.sessions.budget import month_left, month_reason, within
+
+
+def node_around(config: Config, folder: Path) -> Node | None:
+    around = (node for node in config.registry.nodes.values() if folder.is_relative_to(node.path))
+    return max(around, key=lambda node: len(node.path.parts), default=None)
+
+
+def _desk(home: Home, node: str) -> Path:
+    return home.run / "desks" / f"in-{quote(node, safe='')}"
+
+
+def at_desk(home: Home, node: str) -> AbstractContextManager[None]:
+    """Say that a person is at work in a node. It is the kernel's lock, so it outlives a daemon and never its holder."""
+    home.make_run()
+    _desk(home, node).mkdir(parents=True, exist_ok=True)
+    return disk.locked(_desk(home, node), fcntl.LOCK_SH)
+
+
+def _is_at_desk(home: Home, node: str) -> bool:
+    try:
+        with disk.locked(_desk(home, node), fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
 
 
 class Leash:
@@ -24,11 +55,11 @@ class Leash:
         return operators_at_work()
 
     def operator_in(self, node: str) -> str | None:
-        """The vendor CLI that a person has open in a node."""
-        nodes = self.bus.config.registry.nodes
+        """What a person has open in a node: a vendor CLI, or any program by way of `mesh-bus work`."""
+        if _is_at_desk(self.bus.home, node):
+            return "session"
         for folder, program in self._operators.items():
-            around = [other for other in nodes.values() if folder.is_relative_to(other.path)]
-            if around and max(around, key=lambda other: len(other.path.parts)).name == node:
+            if (around := node_around(self.bus.config, folder)) and around.name == node:
                 return program
         return None
 

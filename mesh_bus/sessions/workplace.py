@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,19 @@ def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
 def _folder_name(node: Node) -> str:
     """With the folder's identity, so that a name which passes to another project brings nothing along."""
     return f"{slug(node.name)}-{node.path.stat().st_ino}"
+
+
+def jail_for(config: Config, node: Node, view: View, marker: str, surveyed: Collection[str]) -> spawn.Jail:
+    policy = config.policy(node.name)
+    return spawn.Jail(
+        view=view,
+        session=marker,
+        protected=surveyed,
+        sandbox=policy.sandbox,
+        network=policy.network,
+        env={name: os.environ[name] for name in policy.env if name in os.environ},
+        read_only=[config.home.root / Path(path).expanduser() for path in policy.read_only],
+    )
 
 
 class Workplace:
@@ -62,15 +75,7 @@ class Workplace:
         self.work.before_process()
         before = protected.survey(self.view)
         self._survey.write_text(json.dumps(sorted(before)))  # also the sign, after a crash, that a process ran
-        return spawn.Jail(
-            view=self.view,
-            session=self.home.marker(self.session),
-            protected=before,
-            sandbox=self.policy.sandbox,
-            network=self.policy.network,
-            env={name: os.environ[name] for name in self.policy.env if name in os.environ},
-            read_only=[self.home.root / Path(path).expanduser() for path in self.policy.read_only],
-        )
+        return jail_for(self._config, self._node, self.view, self.home.marker(self.session), before)
 
     def run(
         self,
@@ -90,7 +95,7 @@ class Workplace:
 
     @cached_property
     def _stand_ins(self) -> dict[Path, Path]:
-        """An agent used to the by-hand routine writes straight into its recipient's inbox. The mailbox collects that."""
+        """By the by-hand routine a memo goes straight into its recipient's inbox. The mailbox collects those."""
         others = Router(self._config.registry, self._config.routes).reachable(self._node.name)[:_MOST_STAND_INS]
         return {other.path / "memos/incoming": stand_in(self.folder, other.name) for other in others}
 
