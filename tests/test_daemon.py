@@ -105,3 +105,12 @@ def test_kill_9_at_random_moments_of_a_burst_delivers_each_memo_exactly_once(mes
     assert len(mesh.rows(state="waiting")) == len(mesh.rows()) == len(expected)
     assert not [*mesh.inbox.iterdir(), *mesh.root.glob("*/memos/outgoing/*"), *mesh.root.glob("*/memos/.*")]
     assert mesh.json("audit", "verify")["uncommitted"] == 0
+
+
+def test_nodes_can_be_added_and_made_while_the_daemon_runs(mesh):
+    mesh.start()
+    (mesh.root / "old").mkdir()
+    mesh.cli("add", mesh.root / "old", "--org", "harbor", "--auto")
+    mesh.cli("new", "fresh", "--path", mesh.root / "fresh", "--org", "harbor")
+    mesh.drop(memo(to="fresh"), into="old/outgoing")
+    until(lambda: mesh.names("fresh/incoming"))

@@ -15,6 +15,7 @@ from mesh_bus.sandbox.commit import commit_only
 from mesh_bus.sandbox.git import git, records
 
 _TRAILER = "Journal-Position"
+_ALSO_OURS = ("questions", "DASHBOARD.md")
 _TIDY_EVERY = 2000  # journal lines
 
 
@@ -80,7 +81,7 @@ def _commit_after(home: Home, done: Position, also: Collection[str]) -> Position
         files.add(journal.segment_name(end.segment))
         kinds.update(event["event"] for event in events)
         files.update(copy_name(sha) for event in events for sha in copies_in(event))
-    also = [*also, *records(git(home.root, "ls-files", "-z", "--others", "--modified", "--", "questions"))]
+    also = [*also, *records(git(home.root, "ls-files", "-z", "--others", "--modified", "--", *_ALSO_OURS))]
     also = [path for path in also if "/." not in path]  # an editor's swap file
     summary = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(4)) or "files"
     message = f"Audit: {summary}\n\n{_TRAILER}: {' '.join(map(str, end))}\n"

@@ -10,7 +10,7 @@ from mesh_bus.audit.record import Record
 from mesh_bus.bus.triggers import operation, send
 from mesh_bus.config import json_schemas
 from mesh_bus.config.defaults import default
-from mesh_bus.config.edit import add_node, set_policy
+from mesh_bus.config.edit import add_agent, add_node, set_policy
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config, load
 from mesh_bus.config.registry import OWN, Node
@@ -18,7 +18,7 @@ from mesh_bus.config.schema import did_you_mean
 from mesh_bus.errors import MeshError
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.nodes import factory, likeness
-from mesh_bus.text import quote
+from mesh_bus.text import quote, slug
 
 _STARTERS = (("config", "mesh.yaml"), ("config", "registry.yaml"), ("routing", "routes.yaml"))
 _HOMES_OWN = ("audit", "memos", "nodes", "questions", ".git", ".run")
@@ -51,6 +51,14 @@ def init(home: Home) -> list[str]:
     written += json_schemas.write(home)
     history.commit(home, also=written)
     return written
+
+
+def adopt(home: Home, paths: Sequence[Path], organization: str | None, agent: dict[str, str]) -> list[str]:
+    """Register those of several projects that are new, with an agent if its keys are given. Returns their names."""
+    names = [slug(agent.get("cli") or agent["model"].rpartition("/")[2])] if agent else []
+    for name in names:
+        add_agent(home.mesh, name, **agent)
+    return [add(home, path, organization=organization, agent=names)[0] for path in paths if not node_at(home, path)]
 
 
 def add(

@@ -106,6 +106,7 @@ def problems_in(bus: Bus) -> Iterator[str]:
     if bus.config.mesh.sync:
         yield from sync_state.problems(bus.home)
     yield from notify_state.problems(bus.config)
+    yield from totals.alerts.values()
     resting = [rest["reason"] for rest in totals.resting.values()]
     yield from resting
     for name, obstacle in totals.obstacles.items():

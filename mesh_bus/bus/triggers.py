@@ -4,10 +4,11 @@ import getpass
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from mesh_bus.audit import history
 from mesh_bus.audit.record import CLOSED, Approval, Record
+from mesh_bus.audit.store import Store
 from mesh_bus.audit.totals import EVERY_NODE
 from mesh_bus.bus import consent, folders, learn, moves, presence, way
 from mesh_bus.bus.bus import Bus
@@ -41,18 +42,20 @@ def operation(home: Home, said: str = "", *, needs_config: bool = True) -> Itera
     if needs_config and not config.usable:
         raise MeshError("\n".join(config.broken))
     bus = Bus(config)
-    with bus.transaction():
-        if config.usable:
-            learn.learn_nodes(bus)
-        yield bus
-        if said or any(asks(bus.ledger.get(memo)) for memo in bus.ledger.touched):
-            Questions(bus).tend(said)
-    presence.wake(home)
-    if not presence.is_running(home):
-        bus.store.rotate()
-        bus.store.checkpoint()
-        with suppress(GitError):  # `status` shows it, and the next commit makes up for it
-            history.commit(home)
+    with closing(bus.store):
+        with bus.transaction():
+            if config.usable:
+                learn.learn_nodes(bus)
+            bus.ledger.touched.clear()
+            yield bus
+            if said or any(asks(bus.ledger.get(memo)) for memo in bus.ledger.touched):
+                Questions(bus).tend(said)
+        presence.wake(home)
+        if not presence.is_running(home):
+            bus.store.rotate()
+            bus.store.checkpoint()
+            with suppress(GitError):  # `status` shows it, and the next commit makes up for it
+                history.commit(home)
 
 
 def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str | None = None) -> list[Record]:
@@ -88,25 +91,29 @@ def correct(home: Home, node: str, text: str) -> list[Record]:
 
 
 def approve(home: Home, memos: list[str], *, asked: int | None = None) -> list[Record]:
-    """With `asked`, only if the memo and its hold are still as they were when the record had that value."""
     with operation(home, "yes") as bus:
         records, now = _found(bus, memos), Leash(bus)
         for record in records:
             shown = list(record.holds)
-            consent.refresh(bus, record)
-            if asked not in (None, record.asked):
-                raise MeshError(f"Memo {record.id} has changed since it was shown. Look at it again.")
+            _refresh(bus, record, asked)
             consent.approve(bus, record, shown, operator(), now)
         return records
 
 
-def reject(home: Home, memos: list[str], why: str = "") -> list[Record]:
+def reject(home: Home, memos: list[str], why: str = "", *, asked: int | None = None) -> list[Record]:
     with operation(home, "no") as bus:
         records = _found(bus, memos)
         for record in records:
-            consent.refresh(bus, record)
+            _refresh(bus, record, asked)
             consent.reject(bus, record, operator(), why)
         return records
+
+
+def _refresh(bus: Bus, record: Record, asked: int | None) -> None:
+    """With `asked`, refuse unless the memo and its hold are still as they were when the record had that value."""
+    consent.refresh(bus, record)
+    if asked not in (None, record.asked):
+        raise MeshError(f"Memo {record.id} has changed since it was shown. Look at it again.")
 
 
 def _found(bus: Bus, memos: list[str]) -> list[Record]:
@@ -126,7 +133,7 @@ def backlog(home: Home, node: str, *, approvals: bool) -> list[str]:
         return [r.id for r in wanted if not approvals or r.holds.keys() <= {"backlog", "approval"}]
 
 
-def answer(home: Home, memo: str, text: str) -> Record:
+def answer(home: Home, memo: str, text: str, *, asked: int | None = None) -> Record:
     from mesh_bus.bus.question_file import yes_or_no
 
     if not text.strip():
@@ -134,7 +141,7 @@ def answer(home: Home, memo: str, text: str) -> Record:
     with operation(home, text) as bus:
         record = bus.ledger.find(memo)
         shown = list(record.holds)
-        consent.refresh(bus, record)
+        _refresh(bus, record, asked)
         if record.state == "awaiting_answer":
             consent.answer(bus, record, text.strip(), operator())
         elif not approvable(record):
@@ -198,22 +205,22 @@ def pause(home: Home, node: str | None, *, stop: bool = False) -> list[str]:
     with operation(home, needs_config=False) as bus:
         name = bus.router.find(node).name if node else None
         bus.store.record("stopped" if stop else "paused", None, name, by=operator())
-    return _await_end(bus, name) if stop else []
+    return _await_end(home, name) if stop else []
 
 
-def _await_end(bus: Bus, node: str | None) -> list[str]:
+def _await_end(home: Home, node: str | None) -> list[str]:
     from mesh_bus.sandbox.processes import end_sessions
 
     deadline = time.monotonic() + _STOP_SECONDS
     while True:
-        with bus.store.transaction():
-            running = dict(bus.totals.running) if presence.is_running(bus.home) else {}
+        with closing(Store(home)) as store:
+            running = store.ledger.totals.running if presence.is_running(home) else {}
         left = [session for session, facts in running.items() if facts["stop"]]
         if not left or time.monotonic() > deadline:
             break
         time.sleep(0.05)
     for session in left if node else [""]:  # whatever a stuck or dead daemon has not ended
-        end_sessions(bus.home.marker(session))
+        end_sessions(home.marker(session))
     return left
 
 

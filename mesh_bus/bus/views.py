@@ -97,7 +97,7 @@ def explain_file(home: Home, file: Path) -> dict[str, Any]:
         return {"from": None, "to": [], **_contents(None), "decision": "hold", "reason": str(error)}
     except files.Incomplete:
         raise MeshError(f"{file} is being written. Try again once it is saved.") from None
-    decision = Router(config.registry, config.routes).decide(memo, file.name, Origin("inbox"))
+    decision = Router(config.registry, config.routes, config.mesh.types).decide(memo, file.name, Origin("inbox"))
     return {
         "from": decision.sender or memo.sender or None,
         "to": [route.node for route in decision.routes if not route.cc],
@@ -135,12 +135,6 @@ def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
         "transcripts": [str(home.session(session) / "transcript.jsonl") for session in record.sessions],
         "events": events,
     }
-
-
-def asked(home: Home, prefix: str) -> int:
-    """The line that last changed what a memo asks of the operator."""
-    with closing(Store(home)) as store:
-        return store.ledger.find(prefix).asked
 
 
 def detail(record: Record) -> str:

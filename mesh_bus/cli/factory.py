@@ -22,14 +22,30 @@ _TYPES = "general, web, sysadmin, bookkeeping, research, content, coordinator, o
 Kind = Annotated[str | None, typer.Option("--type", help=_TYPES)]
 
 
-@app.command(epilog="Example: mesh-bus init --home ~/mesh")
-def init(home: HomeOption = None, as_json: Json = False) -> None:
+@app.command(epilog="Example: mesh-bus init ~/Projects/Harbor/* --org harbor --model anthropic/claude-sonnet-4-5")
+def init(
+    paths: Annotated[list[Path] | None, typer.Argument(help="Projects to register.", metavar="[PATH...]")] = None,
+    org: Org = None,
+    model: Annotated[str | None, typer.Option(help="Give them this LiteLLM model as their agent.")] = None,
+    cli: Annotated[str | None, typer.Option(help="Or this one of claude-code, codex and gemini.")] = None,
+    api_base: Annotated[str | None, typer.Option(help="The model's endpoint, if it is your own.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(help="Default: the provider's usual variable.")] = None,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
     """Make a home: a git repo with the three config files. Overwrites nothing."""
-    from mesh_bus.bus.setup import init
+    from mesh_bus.bus import setup
 
+    if (api_base or api_key_env) and not (model or cli):
+        raise typer.BadParameter("Give --model or --cli too.")
+    given = {"model": model, "cli": cli, "api_base": api_base, "api_key_env": api_key_env}
     place = Home.at(home)
-    told = f"{place.root} is ready. Register a project with `mesh-bus add PATH --org NAME`."
-    show.report({"home": str(place.root), "written": init(place)}, as_json, lambda _: show.say(told))
+    written = setup.init(place)
+    folders = [path for path in paths or () if not path.is_file()]  # a * also matches the files beside them
+    nodes = setup.adopt(place, folders, org, {key: value for key, value in given.items() if value})
+    then = f"Its nodes: {', '.join(nodes)}." if nodes else "Register a project with `mesh-bus add PATH --org NAME`."
+    result = {"home": str(place.root), "written": written, "nodes": nodes}
+    show.report(result, as_json, lambda _: show.say(f"{place.root} is ready. {then}"))
 
 
 @app.command(epilog="Example: mesh-bus add ~/Projects/Harbor/web --name harbor-web --org harbor")

@@ -53,6 +53,21 @@ def set_policy(mesh_file: Path, node: str, **keys: object) -> Callable[[], None]
     return partial(_undo, mesh_file, old, new)
 
 
+def add_agent(mesh_file: Path, name: str, **keys: object) -> None:
+    """Declare an agent, unless there is one of that name."""
+
+    def with_agent(root: Any) -> Any:
+        root = _opened({} if root is None else root)
+        root["agents"] = _opened(root.get("agents") or {})
+        root["agents"].setdefault(name, _styled(keys))
+        return root
+
+    with _editing(mesh_file) as old:
+        new = _rewritten(mesh_file, old, with_agent)
+        parse_mesh(mesh_file, new)
+        disk.replace(mesh_file.resolve(), new, durable=True)
+
+
 def _undo(file: Path, old: bytes, new: bytes) -> None:
     with _editing(file) as now:
         if now == new:  # else somebody has changed it since, and their change must not be lost
@@ -111,15 +126,15 @@ def _styled(value: Any) -> Any:
 
 @contextmanager
 def _editing(file: Path) -> Iterator[bytes]:
-    """The file's bytes, under a lock on its folder so that two commands do not lose each other's change."""
+    """The file's bytes, under a lock so that two commands do not lose each other's change."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        folder = os.open(file.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            yield file.read_bytes() if file.exists() else b""
-        finally:
-            os.close(folder)
+        while True:  # not on its folder: the home's lock is the daemon's
+            with open(file, "rb", opener=lambda path, flags: os.open(path, flags | os.O_CREAT, 0o666)) as locked:
+                fcntl.flock(locked, fcntl.LOCK_EX)
+                if os.path.samestat(os.fstat(locked.fileno()), file.stat()):  # else it was replaced while we waited
+                    yield locked.read()
+                    return
     except OSError as error:
         raise ConfigError(file, None, f"cannot be changed: {error.strerror}") from None
 

@@ -1,6 +1,5 @@
 """Addresses. A GET is a view and changes nothing; a POST is a trigger."""
 
-import gc
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,8 +61,6 @@ def application(window: Window, token: str) -> ASGIApp:
             return PlainTextResponse(printable(forms.TRIGGERS[name](window.home, form)))
         except (MeshError, OSError) as error:
             return PlainTextResponse(printable(str(error)), 409)
-        finally:
-            gc.collect()  # an operation leaves its SQLite connection to the collector, and that is a cycle
 
     routes = [
         *(Route(path, view) for path in PAGES),

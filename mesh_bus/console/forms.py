@@ -22,24 +22,16 @@ def _asked(form: Form) -> int:
         raise MeshError("The form does not say what was shown. Load the page again.") from None
 
 
-def _still_asked(home: Home, form: Form) -> str:
-    """A "yes" meant for a question must not approve a hold that has taken the question's place."""
-    memo = form.get("memo", "")
-    if views.asked(home, memo) != _asked(form):
-        raise MeshError(f"Memo {memo} has changed since it was shown. Look at it again.")
-    return memo
-
-
 def approve(home: Home, form: Form) -> str:
     return _outcomes(home, triggers.approve(home, [form.get("memo", "")], asked=_asked(form)))
 
 
 def reject(home: Home, form: Form) -> str:
-    return _outcomes(home, triggers.reject(home, [_still_asked(home, form)], form.get("reason", "")))
+    return _outcomes(home, triggers.reject(home, [form.get("memo", "")], form.get("reason", ""), asked=_asked(form)))
 
 
 def answer(home: Home, form: Form) -> str:
-    return _outcomes(home, [triggers.answer(home, _still_asked(home, form), form.get("text", ""))])
+    return _outcomes(home, [triggers.answer(home, form.get("memo", ""), form.get("text", ""), asked=_asked(form))])
 
 
 def reopen(home: Home, form: Form) -> str:

@@ -1,0 +1,75 @@
+"""The manual's commands run, its config examples load, and its links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+from conftest import KEY, Mesh
+
+from mesh_bus.cli.main import app
+from mesh_bus.config.load import parse_mesh, parse_routes
+from mesh_bus.config.registry import parse_registry
+from mesh_bus.text import slug
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [line for line in lines if line.startswith("mesh-bus ")]
+
+
+def follow(page, tmp_path, projects, **env):
+    """Type a page's commands into a shell, as a user whose HOME has only some projects."""
+    mesh = Mesh(tmp_path, nodes={})
+    mesh.home = tmp_path / "HOME/mesh"
+    for name in projects:
+        mesh.repo(f"HOME/Projects/Harbor/{name}")
+    mesh.write(tmp_path / "projects.yaml", "- {name: web, path: ~/Projects/Harbor/web}\n")
+    mesh.env |= {"PATH": f"{Path(sys.executable).parent}:{mesh.env['PATH']}", **env}
+    for line in commands(page):
+        done = subprocess.run(line, shell=True, env=mesh.env, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+    return mesh
+
+
+def test_the_readme_gets_to_a_finished_memo_in_five_commands(tmp_path, model):
+    assert len(blocks(PAGES[0], "sh")[1].splitlines()) <= 5
+    mesh = follow(PAGES[0], tmp_path, ("web", "infra", "books"), ANTHROPIC_API_KEY=KEY, ANTHROPIC_API_BASE=model.url)
+    assert mesh.only()["state"] == "done"
+    assert mesh.json("status")["nodes"] == 3
+
+
+def test_the_page_on_adopting_can_be_followed(tmp_path):
+    assert follow(ROOT / "docs/adopting.md", tmp_path, ("web", "servers")).json("status")["nodes"] == 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_examples_load_and_links_resolve(page):
+    for line in commands(page):
+        command, words = typer.main.get_command(app), shlex.split(re.split(r" [|>&] ", line)[0], comments=True)[1:]
+        while words and words[0] in getattr(command, "commands", ()):
+            command = command.commands[words.pop(0)]
+        assert command.name, line
+        command.make_context(command.name, words)
+    for example in blocks(page, "yaml"):
+        data = yaml.safe_load(example)
+        if isinstance(data, list) or "projects" in data:
+            assert parse_registry(page, example.encode()).problems == []
+        else:
+            (parse_routes if "rules" in data else parse_mesh)(page, example.encode())
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        assert (target := page.parent / path if path else page).exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [slug(re.sub(r"['.]", "", heading)) for heading in headings], anchor
