@@ -62,7 +62,7 @@ class Record:
     type: str = ""
 
     # Its route.
-    place: Literal["inbox", "incoming", "outgoing", "session"] = "inbox"
+    place: Literal["inbox", "incoming", "outgoing", "session", "link"] = "inbox"
     origin: str | None = None  # the node it was dropped in or written by
     sender: str | None = None  # None: the operator
     node: str | None = None
@@ -73,6 +73,20 @@ class Record:
     overseen: str = ""  # its sha when the overseer was asked to place it
     proposal: str = ""  # the recipient that the overseer proposes
     about: str = ""  # for the overseer's own memo: the one to be placed
+
+    # Across the link: a memo that goes to another host, and one that came from another.
+    name: str = ""  # of its file, while it has none here
+    cc: bool = False
+    host: str = ""
+    leg: Literal["", "queued", "leaving", "sent"] = ""
+    share: int = 0  # the sessions of its thread that went with it
+    heard: int = 0  # the newest receipt
+    notes: str | None = None  # its Completion Notes, if they may cross
+    via: str = ""  # the host that sent it
+    bound_for: str = ""  # the recipient that was chosen there
+    waits: bool = False  # work there waits for it
+    allowance: int = 0  # the sessions that came with it, less any that went back `unused`
+    unused: int = 0
 
     # Its thread.
     thread: str = ""
@@ -98,3 +112,8 @@ class Record:
     draft: list[DraftFile] = field(default_factory=list)
     granted: bool = False  # the operator has approved that call or draft
     early: bool = False  # archived by hand with actions still open
+
+    @property
+    def away(self) -> bool:
+        """Whether another host may have it, so that it is past changing here."""
+        return bool(self.host) and self.delivered

@@ -87,6 +87,9 @@ class Totals:
     unpushed: dict[str, list[str]] = field(default_factory=dict)  # node -> the bus's own commits
     alerts: dict[str, str] = field(default_factory=dict)  # problems that stand until the same thing next succeeds
     closed: dict[str, int] = field(default_factory=dict)  # by state
+    outbox: dict[str, str] = field(default_factory=dict)  # memo -> the host that the server does not have it for yet
+    guests: dict[str, str] = field(default_factory=dict)  # memo -> the host that sent it, until its last receipt
+    untold: dict[str, int] = field(default_factory=dict)  # guest -> the line that its next receipt is of
 
     def apply(self, event: Event) -> None:
         node = event["node"]
@@ -98,6 +101,8 @@ class Totals:
             self._owe(event["memo"], node, event["commit"])
         if "lesson" in event:
             self.lessons[event["memo"]] = (node, event["lesson"])
+        if self.guests or self.outbox or "leg" in event or "via" in event:
+            self._follow_link(event)
         match event["event"]:
             case "received":
                 if known := self.nodes.get(event["origin"]):
@@ -157,6 +162,26 @@ class Totals:
             case "lesson_failed":
                 del self.lessons[event["memo"]]
                 self.alerts[f"lesson {node}"] = event["problem"]
+
+    def _follow_link(self, event: Event) -> None:
+        memo = event["memo"]
+        if event.get("leg") == "queued":
+            self.outbox[memo] = event["host"]
+        elif event.get("leg") in ("", "sent"):
+            self.outbox.pop(memo, None)
+        if event["event"] == "received" and "via" in event:
+            self.guests[memo] = event["via"]
+        if "state" in event and memo in self.guests:
+            self.untold[memo] = event["seq"]
+        if event["event"] == "leaving":
+            sent = self.traffic.setdefault(event["sender"] or "", {})
+            sent[event["node"]] = sent.get(event["node"], 0) + 1
+        if event["event"] == "receipts_sent":
+            for guest, seq in event["told"].items():
+                if self.untold.get(guest) == seq:  # else it has moved on meanwhile
+                    del self.untold[guest]
+                    if guest in event["closed"]:
+                        del self.guests[guest]
 
     def _owe(self, memo: str, node: str, commit: Commit) -> None:
         earlier = self.commits[memo][1]["files"] if memo in self.commits else {}

@@ -55,6 +55,8 @@ class Bus:
         """Why a node's memos must wait, or nothing."""
         if name not in self._troubles:
             node, known = self.config.registry.nodes.get(name), self.totals.nodes.get(name)
+            if remote := self.config.registry.remote.get(name):
+                return f"{name} lives on host {remote.host}: do this there"
             if node is None:
                 return f"{name} is not in the registry: put it back"
             learned = known is not None and known["path"] == str(node.path)

@@ -28,6 +28,8 @@ def refresh(bus: Bus, record: Record) -> None:
 
 def approve(bus: Bus, record: Record, shown: Collection[str], by: str, now: Leash | None = None) -> None:
     """Lift the holds that were shown, and let the memo, as it now reads, run until it is done."""
+    if record.away:
+        raise MeshError(f"Memo {record.id} has left for host {record.host}. Only an approval given there counts.")
     if NOT_APPROVABLE.intersection(record.holds):
         raise MeshError(f"An approval cannot mend memo {record.id}: {record.reason}")
     at_work = bool(record.node and (now or Leash(bus)).operator_in(record.node))
@@ -49,7 +51,10 @@ def approve(bus: Bus, record: Record, shown: Collection[str], by: str, now: Leas
 def reject(bus: Bus, record: Record, by: str, why: str = "") -> None:
     if (folder := bus.folder_of(record.path)) and folder.origin.node and (trouble := bus.trouble(folder.origin.node)):
         raise MeshError(f"{trouble}.")
-    way.archive(bus, record, "rejected", f"Rejected by {by}{': ' if why else ''}{why.rstrip('.')}.", by=by)
+    reason = f"Rejected by {by}{': ' if why else ''}{why.rstrip('.')}"
+    if record.away:
+        reason += f"; that does not call it back from host {record.host}, so reject it there too"
+    way.archive(bus, record, "rejected", f"{reason}.", by=by)
 
 
 def answer(bus: Bus, record: Record, text: str, by: str) -> None:

@@ -15,6 +15,7 @@ from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.chores import Chores
 from mesh_bus.bus.dispatch import Dispatcher
 from mesh_bus.bus.intake import Intake
+from mesh_bus.bus.link.switch import Switch
 from mesh_bus.bus.questions import asks
 from mesh_bus.bus.watcher import Notice
 from mesh_bus.config.home import Home
@@ -54,6 +55,7 @@ class Daemon:
         self.intake = Intake(self.bus, self.notices.put)
         self.dispatcher = Dispatcher(self.bus, self.wake, once=once)
         self.chores = Chores(self.bus, once=once)
+        self.link = Switch(self.bus, self.wake, lambda: self._new_config or self.live.changed(), once=once)
         self.timers: dict[Callable[[], None], float] = {}
         self.stopping = False
         self._seen = 0
@@ -76,10 +78,13 @@ class Daemon:
             while not self.stopping:
                 self._step_or_recover()
                 if self.once and not (self.intake.settling() or self.dispatcher.jobs or self._moved):
-                    break
+                    self._moved = self.link.moves_more()
+                    if not self._moved:
+                        break
                 self._wait()
         finally:
             readiness.stopping()
+            self.link.close()
             self.intake.watcher.close()
             self.dispatcher.close()
             with suppress(OSError):
@@ -111,6 +116,7 @@ class Daemon:
             self._soon(self._tend_questions, GATHER)
         self.dispatcher.step()
         self._follow_up()
+        self.link.follow()
 
     def _follow_up(self) -> None:
         """React to what has changed in the ledger, whoever changed it."""
@@ -140,10 +146,10 @@ class Daemon:
                 notice = self.notices.get_nowait()
 
     def _reload(self) -> None:
+        self._new_config = True  # first, so that the link waits
         config = self.live.load()
         with self.bus.store.lock:
             self.bus.configure(config)
-        self._new_config = True
         self._soon(self._sweep, 0)
 
     # Timers.

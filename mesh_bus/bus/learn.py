@@ -56,7 +56,7 @@ def _learn(bus: Bus, node: Node, event: str, auto: str, backlog: list[str]) -> N
     bus.store.record(event, None, node.name, folder=str(node.path), auto=auto, backlog=backlog)
     inbox = f"{node.path}/memos/incoming"
     for record in list(bus.ledger.open.values()) if auto != "nothing" or event == "node_learned" else ():
-        if record.delivered and os.path.dirname(record.path) == inbox and record.state != "running":
+        if record.delivered and not record.host and os.path.dirname(record.path) == inbox and record.state != "running":
             why = record.unasked or f"It is backlog: it was in {node.name} before that could run memos unasked"
             restate(bus, record, node=node.name, unasked=why)
 
@@ -69,6 +69,8 @@ def reconsider(bus: Bus) -> None:
 
 
 def _reconsider(bus: Bus, record: Record) -> None:
+    if record.away or (record.host and not record.path):
+        return  # its route is settled, and it has no file to be read again
     folder = bus.folder_of(record.path)
     if folder is None:
         why = f"{record.path} is in no watched folder now: mend the registry, or `mesh-bus reject {record.id}`"

@@ -66,6 +66,12 @@ class Scan:
             content = error
         sha = sha_of(content) if isinstance(content, bytes) else ""
         record = record or self._moved_from(stamp, sha)
+        if record and record.away:  # the server may have it as it was, so an edit makes a new memo
+            if record.sha == sha:
+                bus.store.record("found", record.id, record.node, path=path, stamp=stamp)
+                return
+            bus.store.record("superseded", record.id, record.node, name=way.name_of(record), path="", stamp="")
+            record = None
         if record and not sha and (record.path, record.stamp) == (path, stamp) and "unreadable" in record.holds:
             return
         if record and record.sha == sha and sha:

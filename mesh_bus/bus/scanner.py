@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import date
 from typing import Any
 
+from mesh_bus.bus.link import news
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import OWN, Node, Registry
 from mesh_bus.nodes.state import LARGEST, State, read_state
@@ -19,7 +20,8 @@ Reading = State | str  # a text says why there is no state
 
 
 def scan(config: Config, today: date, progress: Progress | None = None) -> list[dict[str, Any]]:
-    return Scanner().scan(config.registry, today, progress)
+    """This host's nodes only: what an overseer may see."""
+    return [row for row in Scanner().scan(config.registry, today, progress) if row["node"] in config.registry.nodes]
 
 
 class Scanner:
@@ -38,6 +40,8 @@ class Scanner:
             if progress:
                 progress(len(rows), len(registry.nodes))
         self._known = known
+        for row in news.rows(registry):
+            rows[row["node"]] = _row(registry.remote[row["node"]], State(), today) | row
         for name, needed in dependencies(registry).items():
             rows[name]["waits_on"] = [other for other in needed if rows[other]["status"] == "blocked"]
         return list(rows.values())
@@ -45,6 +49,7 @@ class Scanner:
 
 def dependencies(registry: Registry) -> dict[str, list[str]]:
     """Each node's dependencies by registry name. An alias or a folder name counts within its own organization."""
+    registry = registry.whole
     nicknames: dict[tuple[str, str], set[str]] = {}
     for node in registry.nodes.values():
         for nickname in (*node.aliases, node.path.name):

@@ -46,10 +46,14 @@ def needs_agent(bus: Bus, record: Record) -> bool:
 
 
 def _can_run(bus: Bus, record: Record) -> bool:
+    if record.host:
+        return False
     return bool(record.node and bus.config.policy(record.node).agent) or not needs_agent(bus, record)
 
 
 def _standing(bus: Bus, record: Record) -> tuple[State, dict[str, str], str]:
+    if record.away:  # only receipts change how it stands
+        return "waiting", {}, record.reason
     holds = {kind: why for kind, why in record.holds.items() if kind not in LEASH}
     if not holds:
         if not record.delivered or not record.node:

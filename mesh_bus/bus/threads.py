@@ -27,7 +27,7 @@ def join_if_reply(bus: Bus, record: Record, decision: Decision) -> bool:
 
 def _answered(bus: Bus, reply: Record, sender: str | None, node: str | None) -> list[Record]:
     """The memos that work in `node` waits for, and that this one replies to."""
-    if reply.thread == reply.id or reply.waiter:  # one that itself waits is a question back, and is worked first
+    if reply.thread == reply.id or reply.waiter or reply.waits:  # one that waits is a question back: worked first
         return []
     asked = (r for r in bus.ledger.thread(reply.thread) if r.waiter and r.delivered and r.sender == node)
     return [r for r in asked if r.node == sender and _waiter(bus, r)]
@@ -40,7 +40,7 @@ def _waiter(bus: Bus, record: Record) -> Record | None:
 
 def only_answers(bus: Bus, reply: Record, memo: Memo, node: str) -> bool:
     """Whether a memo resumes waiting work and asks for nothing, so that it needs no session of its own."""
-    if not _answered(bus, reply, reply.origin, node):
+    if not _answered(bus, reply, reply.sender if reply.via else reply.origin, node):
         return False
     from mesh_bus.memos.actions import actions
 
@@ -64,14 +64,15 @@ def closed(bus: Bus, record: Record) -> None:
         return
     news = f'Your memo "{record.subject}" was {record.state}.'
     if record.state == "done" and record.node and waiter.node:
-        if bus.router.may_write(record.node, waiter.node, bus.crossings(record)):
-            news += f" The Completion Notes of {record.node}:\n{_notes(bus, record) or '(none)'}"
+        withheld = record.away and record.notes is None
+        if not withheld and bus.router.may_write(record.node, waiter.node, bus.crossings(record)):
+            news += f" The Completion Notes of {record.node}:\n{record.notes or notes_of(bus, record) or '(none)'}"
         else:
             news += " Its Completion Notes may not leave their organization."
     _resume(bus, record, news)
 
 
-def _notes(bus: Bus, record: Record) -> str:
+def notes_of(bus: Bus, record: Record) -> str:
     from mesh_bus.memos.actions import notes
 
     try:

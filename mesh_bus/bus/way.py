@@ -17,7 +17,7 @@ from mesh_bus.bus.standing import restate, setbacks
 from mesh_bus.errors import MeshError, Unreadable
 from mesh_bus.memos import files
 from mesh_bus.memos.memo import Memo, parse
-from mesh_bus.routing.decide import Decision, Origin, Route
+from mesh_bus.routing.decide import Claim, Decision, Origin, Route
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line
 
@@ -88,12 +88,12 @@ def _describe(bus: Bus, content: bytes | Unreadable) -> tuple[Memo | Unreadable,
 
 
 def name_of(record: Record) -> str:
-    return os.path.basename(record.path)
+    return os.path.basename(record.path) or record.name
 
 
 def route_again(bus: Bus, record: Record) -> None:
     """Route a memo whose circumstances have changed: the config, an approval, or a folder that is back."""
-    if "missing" in record.holds or "unreadable" in record.holds:
+    if "missing" in record.holds or "unreadable" in record.holds or record.away or (record.host and not record.path):
         return
     try:
         data = bus.store.copy(record.sha)
@@ -105,6 +105,8 @@ def route_again(bus: Bus, record: Record) -> None:
 
 
 def route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
+    if record.host:  # it has not left yet, and may no longer be for that host
+        bus.store.record("recalled", record.id, record.node, leg="", host="")
     try:
         _route(bus, record, memo, data)
     except OSError as error:  # one memo that cannot be filed stops no other
@@ -129,7 +131,9 @@ def _route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
     ready, delays = ([], []) if holds else _prepare(bus, record, memo, data, routes, holds)
     # The file itself becomes the last copy: the one that is already in its inbox, else one that is to be worked.
     ready.sort(key=lambda pair: (_is_home(record, pair[0]), pair[0].action == "deliver", not pair[0].cc))
-    last = None if holds or delays or not ready else ready.pop()
+    # One that came over the link and was readdressed leaves as a copy, since the other host knows its id.
+    passed_on = record.via and any(route.node in bus.config.registry.remote for route, _ in ready)
+    last = None if holds or delays or passed_on or not ready else ready.pop()
     for route, staged in ready:
         if not _is_home(record, route):
             _deliver(bus, _copy(bus, record, route), decision, route, memo, staged)
@@ -145,6 +149,9 @@ def _route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
 
 
 def _decide(bus: Bus, record: Record, memo: Memo) -> Decision:
+    if record.place == "link":
+        claim = Claim(record.via, record.sender, record.bound_for, record.cc)
+        return bus.router.admit(memo, name_of(record), claim, record.lifted, bus.crossings(record))
     origin = Origin(record.place, record.origin)
     if record.about:  # it has other clients' headers, so no rule may send it anywhere but to the overseer
         return Decision(None, (Route(record.proposal, "deliver", False, (), "It is for the overseer.", None),), (), "")
@@ -165,18 +172,20 @@ def _prepare(
 ) -> tuple[list[tuple[Route, Staged | None]], list[str]]:
     """Stage a copy for each route that is clear, and add to `holds`. Also returns why any other has to wait."""
     ready: list[tuple[Route, Staged | None]] = []
-    delays = []
+    delays, remote = [], bus.config.registry.remote
     for route in routes:
         if route.action == "hold":
             holds.update(dict.fromkeys(route.holds, route.reason))
         elif route.action == "reject" or (_is_home(record, route) and not route.cc):
             ready.append((route, None))
-        elif trouble := bus.trouble(route.node):
+        elif route.node not in remote and (trouble := bus.trouble(route.node)):
             delays.append(trouble)
         elif len(data) > (most := bus.byte_limit(route.node)):
             holds["size"] = (
                 f"It has {len(data):,} bytes and memo_bytes is {most:,} for {route.node}: shorten it or raise that"
             )
+        elif route.node in remote:
+            ready.append((route, None))
         elif _carried_by_hand(bus, record, data, route):
             if not any(_is_home(record, other) for other in routes):
                 holds["duplicate"] = f"{route.node} seems to have had {name_of(record)} already"
@@ -230,6 +239,8 @@ def _copy(bus: Bus, record: Record, route: Route) -> Record:
     facts = {key: getattr(record, key) for key in (*shared, "lifted")}
     if record.thread != record.id:
         facts["thread"] = record.thread
+    if route.node in bus.config.registry.remote:
+        facts["name"] = name_of(record)
     bus.store.record("copied", copy := new_id(), route.node, of=record.id, **facts)
     bus.store.record("served", record.id, record.node, served=[*record.served, route.node])
     if not route.cc:
@@ -241,6 +252,9 @@ def _deliver(bus: Bus, record: Record, decision: Decision, route: Route, memo: M
     facts: dict[str, object] = {"sender": decision.sender, "why": route.reason, "rule": route.rule}
     if route.action == "reject":
         archive(bus, record, "rejected", route.reason, None, node=route.node, **facts)
+        return
+    if route.node in bus.config.registry.remote:
+        _queue_for_link(bus, record, route, facts)
         return
     facts |= {"delivered": True, "as_sent": record.as_sent or record.sha}
     if turn := bus.totals.turns.get(route.node):
@@ -260,6 +274,15 @@ def _deliver(bus: Bus, record: Record, decision: Decision, route: Route, memo: M
         restate(bus, record, "delivered", node=route.node, holds=setbacks(record), **facts)
     if not route.cc:
         threads.answer(bus, record, memo)
+
+
+def _queue_for_link(bus: Bus, record: Record, route: Route, facts: dict[str, object]) -> None:
+    """Its file stays where it is until the server has it. link/outbound.py takes it from here."""
+    host = bus.config.registry.remote[route.node].host
+    if f"boundary:{route.node}" in record.lifted:
+        facts["crossed"] = True
+    facts |= {"host": host, "leg": "queued", "cc": route.cc, "reason": f"It waits to go to host {host}."}
+    restate(bus, record, "queued", node=route.node, holds=setbacks(record), **facts)
 
 
 def archive(bus: Bus, record: Record, state: State, reason: str, data: bytes | None = None, /, **facts: object) -> None:
@@ -282,6 +305,8 @@ def archive(bus: Bus, record: Record, state: State, reason: str, data: bytes | N
 
 def close(bus: Bus, record: Record, state: State, reason: str, node: str | None, /, **facts: object) -> None:
     event = "archived" if state == "done" else state
+    if record.id in bus.totals.outbox:
+        facts["leg"] = ""
     bus.store.record(
         event, record.id, node, state=state, reason=reason, holds={}, question="", awaits=[], detail="", **facts
     )

@@ -4,8 +4,8 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -84,7 +84,7 @@ class Config:
         return scopes
 
     def _organization_limits(self, node_name: str) -> Limits:
-        node = self.registry.named(node_name)
+        node = self.registry.whole.named(node_name)
         return self._organizations.get(node.organization.casefold() if node else "", _NOTHING_RUNS.limits)
 
     @cached_property
@@ -123,7 +123,10 @@ def load(home: Home, *, remember: bool = False) -> Config:
     """Never raises for a broken file. Only with `remember` is anything written: the good copies."""
     reading = _Reading(home, remember)
     mesh = reading.read(home.mesh, parse_mesh, required=True)
-    registry = reading.read(_located(home, mesh.registry), parse_registry)
+    host = mesh.link.host if mesh.link else None
+    registry = reading.read(_located(home, mesh.registry), partial(parse_registry, host=host))
+    if host:
+        registry = replace(registry, news=home.run / "link")
     routes = reading.read(home.routes, parse_routes)
     problems = (*reading.broken, *registry.problems, *_strangers(home, mesh, registry, routes))
     return Config(home, mesh, registry, routes, problems, tuple(reading.broken), reading.usable)
@@ -187,9 +190,12 @@ def _strangers(home: Home, mesh: Mesh, registry: Registry, routes: Routes) -> It
     """Names that mesh.yaml and routes.yaml use and the registry does not have."""
     if mesh.registry != Mesh().registry and not os.path.exists(registry.file):
         yield f"{home.mesh}: `registry:` names {registry.file}, which does not exist"
+    registry = registry.whole
     for name in mesh.nodes:
-        if not registry.named(name):
+        if not (node := registry.named(name)):
             yield f"{home.mesh}: node `{name}` is not in the registry{did_you_mean(name, registry.nodes)}"
+        elif node.host:
+            yield f"{home.mesh}: node `{name}` lives on host {node.host}, and only that host's mesh.yaml counts for it"
     organizations = {node.organization.casefold() for node in registry.nodes.values()}
     for name in mesh.organizations:
         if name.casefold() not in organizations:

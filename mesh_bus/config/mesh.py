@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from mesh_bus.config.agents import Agent
+from mesh_bus.config.link import Link
 from mesh_bus.config.outside import Sync
 from mesh_bus.config.schema import Command, Invalid, Section, Strict, Text, Variable, did_you_mean, listed
 from mesh_bus.config.tasks import Schedule, TaskType
@@ -72,6 +73,7 @@ class Mesh(Strict):
     notify: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
     notify_bodies: bool = False
     sync: Sync | None = None
+    link: Link | None = None
 
     @model_validator(mode="after")
     def _tools_exist(self) -> Self:

@@ -1,7 +1,7 @@
 """registry.yaml: who and where."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ValidationError, field_validator
 
 from mesh_bus.config.document import Document, Place, read_document
+from mesh_bus.config.link import Host
 from mesh_bus.config.schema import Text, complaint, did_you_mean, duplicate, listed
 from mesh_bus.errors import ConfigError
 
@@ -27,6 +28,7 @@ class Node:
     dependencies: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     listed_path: str = ""  # absolute, with links not followed: memos name a node by this path too
+    host: str = ""  # only of a node on another machine
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,18 @@ class Registry:
     file: Path
     nodes: dict[str, Node] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    remote: dict[str, Node] = field(default_factory=dict)  # apart, since whatever touches a disk goes by `nodes`
+    news: Path | None = None  # the folder with what was last heard of those
+
+    @cached_property
+    def whole(self) -> "Registry":
+        """Every host's nodes, for addresses and rules."""
+        return Registry(self.file, self.nodes | self.remote) if self.remote else self
+
+    @cached_property
+    def hosts(self) -> frozenset[str]:
+        """The other machines."""
+        return frozenset(node.host for node in self.remote.values())
 
     def named(self, name: str) -> Node | None:
         """The node with this registry name, in any letter case."""
@@ -71,8 +85,15 @@ class _Entry(BaseModel):
         return name
 
 
-def parse_registry(file: Path, data: bytes) -> Registry:
-    """Raises ConfigError only if the whole file is unusable. A bad entry is skipped and stops no other."""
+class _Placed(BaseModel):
+    host: Host | None = None
+
+
+def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry:
+    """Raises ConfigError only if the whole file is unusable. A bad entry is skipped and stops no other.
+
+    `host` is this machine's name under `link:`. Without one, `host:` is an unknown key like any other.
+    """
     document = read_document(file, data)
     entries = _entries(file, document)
     skipped: list[tuple[int | None, str]] = []
@@ -89,7 +110,11 @@ def parse_registry(file: Path, data: bytes) -> Registry:
     spellings: dict[str, str] = {}
     for place, raw in entries.items():
         try:
-            node = _node(_Entry.model_validate(raw), file, spellings)
+            lives_on = _Placed.model_validate(raw).host if host else None
+            if lives_on and lives_on != host:
+                node = _remote_node(raw, lives_on, file, spellings)
+            else:
+                node = _node(_Entry.model_validate(raw), file, spellings)
         except ValidationError as error:
             inner, problem = complaint(_Entry, error)
             skipped.append((document.line(place + inner), problem))
@@ -101,7 +126,14 @@ def parse_registry(file: Path, data: bytes) -> Registry:
         else:
             nodes[node.name] = node
             taken[node.name.casefold()] = taken[node.path] = node.name
-    return Registry(file, nodes, [str(ConfigError(file, line, f"entry skipped: {why}")) for line, why in skipped])
+    problems = [str(ConfigError(file, line, f"entry skipped: {why}")) for line, why in skipped]
+    here = {path for node in nodes.values() if not node.host for path in (str(node.path), node.listed_path)}
+    remote = {
+        name: replace(node, listed_path="") if node.listed_path in here else node
+        for name, node in nodes.items()
+        if node.host
+    }
+    return Registry(file, {name: node for name, node in nodes.items() if not node.host}, problems, remote)
 
 
 def _entries(file: Path, document: Document) -> dict[Place, Any]:
@@ -121,6 +153,13 @@ def _entries(file: Path, document: Document) -> dict[Place, Any]:
 
 def _keyed(name: str, entry: object) -> dict[str, object]:
     return {**entry, "name": name} if isinstance(entry, dict) else {"name": name, "path": entry}
+
+
+def _remote_node(raw: dict[str, Any], host: str, file: Path, spellings: dict[str, str]) -> Node:
+    """Its path is only one more way to address it. In its place goes one that is no folder of this machine."""
+    node = _node(_Entry.model_validate(raw | {"path": raw.get("path") or "."}), file, spellings)
+    listed = node.listed_path if raw.get("path") else ""
+    return replace(node, host=host, path=Path(f"/{host}:/{node.name}"), listed_path=listed)
 
 
 def _node(entry: _Entry, file: Path, spellings: dict[str, str]) -> Node:

@@ -28,6 +28,16 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """What another host says of a memo. Only `host` is proven."""
+
+    host: str
+    sender: str | None
+    to: str
+    cc: bool
+
+
+@dataclass(frozen=True)
 class Route:
     node: str
     action: Verdict
@@ -53,7 +63,7 @@ class Decision:
 
 class Router:
     def __init__(self, registry: Registry, routes: Routes, types: Mapping[str, TaskType] = {}) -> None:
-        self.registry = registry
+        self.registry = registry = registry.whole
         self._types = types
         self._addresses = Addresses(registry)
         self._matchers = [Matcher(rule) for rule in routes.rules]
@@ -84,6 +94,58 @@ class Router:
         except Unaddressed as trouble:
             return Decision(sender, (), (*status, "address"), _sentence([*status.values(), str(trouble)]))
         return Decision(sender, routes, tuple(status), _summary(routes, list(status.values())))
+
+    def admit(
+        self, memo: Memo, file_name: str, claim: Claim, lifted: Collection[str] = (), crossings: Crossings = ()
+    ) -> Decision:
+        """The decision for a memo from another host, which has already chosen its one recipient."""
+        node, sender = self.registry.named(claim.to), self.registry.named(claim.sender or "")
+        try:
+            if not claim.sender:  # it is the operator's only if its From names no node
+                sender = Reader(self._addresses, memo, "inbox", None, tuple).author()
+        except Unaddressed as trouble:
+            return Decision(None, (), (), str(trouble))
+        if (claim.sender or sender) and not (sender and sender.host == claim.host):
+            name = sender.name if sender else claim.sender
+            return Decision(None, (), (), f"Its sender {name} does not live on host {claim.host}, which sent it.")
+        if not node or node.host:
+            return Decision(claim.sender, (), (), f"Its recipient {claim.to} does not live on the host that got it.")
+        fitting = [self._kept_here(each, sender) for each in self._matchers if each.fits(memo, file_name)]
+        case = _Case(self, memo, Envelope(sender, sender, [node], []), sender, None, fitting, lifted, crossings)
+        own, name = self._own_holds(memo, lifted), sender.name if sender else None
+        try:
+            route = case.route(node, claim.cc)
+        except Unaddressed as trouble:
+            return Decision(name, (), (*own, "address"), str(trouble))
+        assert route
+        key = f"boundary:{route.node}"
+        if not sender and key not in lifted and not self._open_to_host(claim.host, route.node, fitting):
+            why = f"It is from the operator of host {claim.host}, where no node may write to {route.node}."
+            route = _merged(route, Route(route.node, "hold", claim.cc, (key,), why, None))
+        return Decision(name, (route,), tuple(own), _summary([route], list(own.values())))
+
+    def _kept_here(self, matcher: Matcher, sender: Node | None) -> Matcher:
+        """No host passes on another's memo, so a rule that would send it to a third holds it instead."""
+        target = self.registry.named(matcher.rule.to or "")
+        if not target or not target.host or target is sender or matcher.rule.action == "reject":
+            return matcher
+        return Matcher(matcher.rule.model_copy(update={"to": None, "action": "hold", "cross_organizations": False}))
+
+    def _open_to_host(self, host: str, name: str, matchers: Sequence[Matcher]) -> bool:
+        """Any host can claim that a memo is its operator's, so that opens no more than its nodes or a rule do."""
+        node = self.registry.nodes[name]
+        opening = (each for each in matchers if each.rule.cross_organizations and _opens(each, node))
+        if any(each.is_from(OPERATOR) for each in opening):
+            return True
+        return any(other.host == host and self.may_write(other.name, name) for other in self.registry.nodes.values())
+
+    def may_answer(self, node: str, sender: str | None, host: str, crossings: Crossings = ()) -> bool:
+        """Whether what a node wrote may go back to the sender of a memo from another host."""
+        if sender:
+            return self.may_write(node, sender, crossings)
+        known = self.registry.nodes
+        opened = node in known and any(each.is_from(OPERATOR) and _opens(each, known[node]) for each in self._openings)
+        return opened or any(other.host == host and self.may_write(node, other.name) for other in known.values())
 
     def recheck(
         self, memo: Memo, file_name: str, sender: str | None, node: str, lifted: Collection[str] = ()
@@ -129,6 +191,8 @@ class Router:
         """The one node that the operator means."""
         found = self._addresses.lookup(address.strip(), None)
         if found.found and len(found.nodes) == 1:
+            if found.nodes[0].host:
+                raise MeshError(f"{found.nodes[0].name} lives on host {found.nodes[0].host}. Do this there.")
             return found.nodes[0]
         found = found._replace(kind="ambiguous") if found.found else found
         cause = describe(self._addresses, found, list(self.registry.nodes.values()))

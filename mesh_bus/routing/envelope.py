@@ -9,7 +9,7 @@ from mesh_bus.memos.memo import Memo
 from mesh_bus.routing.addresses import Addresses, Lookup
 from mesh_bus.text import one_line
 
-Place = Literal["inbox", "incoming", "outgoing", "session"]
+Place = Literal["inbox", "incoming", "outgoing", "session", "link"]
 
 MAX_LENGTH = 30_000  # of all the addresses in one memo; 1,000 names fit
 _SHOWN = 6

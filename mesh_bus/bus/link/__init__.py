@@ -1,0 +1,1 @@
+"""One mesh on several machines, over NATS JetStream. Only `client` imports nats."""
