@@ -61,7 +61,8 @@ def test_a_command_is_told_why_the_gate_failed_and_runs_once_more(mesh, sandbox)
 
 def test_what_an_agent_does_after_calling_finish_is_judged_too(mesh, sandbox):
     finish = json.dumps({"name": "finish", "arguments": {"notes": "Done."}})
-    code = f"import os, socket; s = socket.socket(socket.AF_UNIX); s.connect(os.environ['MESH_BUS_SOCKET']); s.send(b'{finish}\\n'); s.recv(99)"
+    code = "import os, socket; s = socket.socket(socket.AF_UNIX)\n"
+    code += f"s.connect(os.environ['MESH_BUS_SOCKET']); s.send(b'{finish}\\n'); s.recv(99)"
     mesh.write(mesh.root / "web/finish.py", code)
     give(mesh, "web", f"{TICK} touch good; ${{MESH_BUS_MCP%% *}} finish.py && rm good", checks=[["test", "-e", "good"]])
     (row,) = worked(mesh, "web")

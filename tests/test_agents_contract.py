@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import socket
-import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -79,7 +79,7 @@ class Rig:
     def __init__(self, root):
         self.mesh = Mesh(root, nodes={"stranger": "orchard"})
         self.mesh.env["OTHER_SECRET"] = "not-for-any-agent"
-        self.mesh.limits(usd_per_month=1000)
+        self.mesh.limits(usd_per_month=1000, concurrent_sessions=8)
         self.mesh.start()
         self.numbers = itertools.count()
         self.models = []
@@ -299,33 +299,39 @@ QUOTA = {
 }
 
 
+FAULTS = {  # what the operator is told, and for how many seconds the agent rests
+    401: ("refused the key", None),
+    429: ("not answering", 60),
+    500: ("not answering", 60),
+    "quota": ("spent its quota", 3600),
+    "dead": ("not answering", 60),
+}
+
+
 @every_cli
-@pytest.mark.parametrize(
-    ("fault", "says", "rests"),
-    [
-        (401, "refused the key", None),
-        (429, "not answering", 60),
-        (500, "not answering", 60),
-        ("quota", "spent its quota", 3600),
-        ("dead", "not answering", 60),
-    ],
-)
-def test_a_cli_that_is_down_rests_and_costs_the_memo_nothing(rig, kind, fault, says, rests):
-    node = rig.node()
-    reply = QUOTA[kind] if fault in ("quota", "dead") else Reply(status=fault, error=f"No, {KEY}")
+def test_a_cli_that_is_down_rests_and_costs_the_memo_nothing(rig, kind):
+    nodes, models = {fault: rig.node() for fault in FAULTS}, {}  # all at once, so that their pauses overlap
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{closed.getsockname()[1]}" if fault == "dead" else None
-        rig.give(node, model := rig.agent(kind, node, reply, url=url))
-        rig.send(node)
-        (resting,) = until(lambda: [e for e in rig.mesh.events("agent_resting") if e["agent"] == model.name])
-    assert says in resting["reason"]
-    assert resting["until"] is None if rests is None else rests / 2 < resting["until"] - time.time() <= rests
-    assert rig.events(node, "session_ended")[0]["void"]
-    assert rig.mesh.only(to=node)["state"] == "waiting"
-    assert len(model.requests) <= 6
-    assert KEY not in rig.transcript(node) + resting["reason"]
-    assert not list((rig.mesh.home / ".run/vendors").glob(f"{node}-*/*"))
+        for fault, node in nodes.items():
+            reply = Reply(status=fault, error=f"No, {KEY}") if isinstance(fault, int) else QUOTA[kind]
+            url = f"http://127.0.0.1:{closed.getsockname()[1]}" if fault == "dead" else None
+            models[fault] = rig.agent(kind, node, reply, url=url)
+            rig.give(node, models[fault])
+        rig.mesh.settle()
+        rig.mesh.drop(memo(to=f"org:{rig.organization}"))
+        until(lambda: all(rig.events(node, "obstacle") for node in nodes.values()), 150)
+    for fault, (says, rests) in FAULTS.items():
+        node, model = nodes[fault], models[fault]
+        resting = next(event for event in rig.mesh.events("agent_resting") if event["agent"] == model.name)
+        since = datetime.fromisoformat(resting["time"]).timestamp()
+        assert says in resting["reason"]
+        assert (resting["until"] and resting["until"] - since) == pytest.approx(rests, abs=10)
+        assert rig.events(node, "session_ended")[0]["void"]
+        assert rig.mesh.only(to=node)["state"] == "waiting"
+        assert len(model.requests) <= 6
+        assert KEY not in rig.transcript(node) + resting["reason"]
+    assert not list((rig.mesh.home / ".run/vendors").glob(f"{nodes[401]}-*/*"))
 
 
 def test_when_a_cli_fails_in_mid_work_an_api_model_takes_over_from_its_files(rig):

@@ -21,16 +21,16 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
     memos = "memos/" if place.policy.sandbox else f"{place.view.memos}/"
     prompt = "\n\n".join(filter(None, [harness.instructions, _BY_FILES.format(memos=memos), harness.request, told]))
     names = [*agent.env, *filter(None, [agent.api_key_env])]
-    harness.acting()
     with ToolSocket(harness) as tools:
         grant = tools.grant({name: os.environ[name] for name in names if name in os.environ})
         stdin = f"{prompt}\n".encode(errors="replace")
         result = place.run(agent.command, harness.deadline, harness.stop, stdin=stdin, grant=grant, until=tools.overdue)
     harness.note("exit", code=result.code, output=result.output)
+    if result.code == NOT_STARTED and result.output.startswith("Cannot run"):
+        raise Unavailable(result.output, None)
+    harness.acting()  # nothing shows what a command did, so any that started may have done anything
     if not tools.over:
         harness.check()
-        if result.code == NOT_STARTED and result.output.startswith("Cannot run"):
-            raise Unavailable(result.output, None)
         if result.code == os.EX_TEMPFAIL:
             raise Unavailable(f"`{agent.command[0]}` cannot work now ({one_line(result.output[-300:])})", OUTAGE_REST)
     return tools.conclude()

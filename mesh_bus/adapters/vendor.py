@@ -59,7 +59,7 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
     try:
         found, program = find(agent, place.home)
     except MeshError as error:
-        raise Unavailable(str(error), OUTAGE_REST) from None
+        raise Unavailable(str(error), None) from None
     key = key_for(agent, found)
     # The CLI would obey settings that an earlier session left here, and its logs can hold its key: nothing is kept.
     shutil.rmtree(place.state, ignore_errors=True)
@@ -74,7 +74,7 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
         try:
             launch = found.launch(facts)
         except MeshError as error:
-            raise Unavailable(str(error), OUTAGE_REST) from None
+            raise Unavailable(str(error), None) from None
         for name, text in launch.files.items():
             Path(state, name).parent.mkdir(parents=True, exist_ok=True)
             Path(state, name).write_text(text, encoding="utf-8", errors="replace")

@@ -21,6 +21,7 @@ from mesh_bus.memos import files
 from mesh_bus.memos.actions import actions, add_notes, tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.memo import parse, rank
+from mesh_bus.nodes.leaks import secrets_in
 from mesh_bus.nodes.repo import obeyed_paths
 from mesh_bus.routing.decide import Origin, Router
 from mesh_bus.sandbox import protected, spawn
@@ -115,7 +116,8 @@ class Desk(ExitStack):
             record = self._workable(bus, memo)
             judged, before = record.sha, _text(bus, record.sha)
             text = add_notes(before, notes) if notes.strip() else before
-            if faults := gate.memo_faults(_text(bus, record.original), before, text):
+            original = _text(bus, record.original)
+            if faults := [*gate.memo_faults(original, before, text), *secrets_in(way.name_of(record), text, original)]:
                 raise Refused(f"Not finished: {'; '.join(faults)}.")
         if failure := self._failed_check(bus.config):  # outside the journal's lock, since checks can take minutes
             raise Refused(f"Not finished: {failure[0]}.\n{failure[1]}")
