@@ -64,12 +64,15 @@ def test_commands_parse_examples_load_and_links_resolve(page):
         command.make_context(command.name, words)
     for example in blocks(page, "yaml"):
         data = yaml.safe_load(example)
+        if re.match(r"# \S*/\S+\.yaml", example):  # some other file, named on its first line
+            continue
         if isinstance(data, list) or "projects" in data:
             assert parse_registry(page, example.encode()).problems == []
         else:
             (parse_routes if "rules" in data else parse_mesh)(page, example.encode())
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        assert (target := page.parent / path if path else page).exists(), path
+        target = page.parent / path if path else page
+        assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [slug(re.sub(r"['.]", "", heading)) for heading in headings], anchor

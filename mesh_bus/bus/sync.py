@@ -43,7 +43,7 @@ def exchange(bus: Bus) -> bool:
 
 def _exchange(bus: Bus, remote: str, brought: list[str]) -> None:
     home = bus.home
-    _commit(home)
+    history.commit(home)
     brought += sync_arrivals.hand_over(bus)  # what a crash left
     for _ in range(_TRIES):
         branch, ours = branch_tip(home.root)
@@ -53,17 +53,12 @@ def _exchange(bus: Bus, remote: str, brought: list[str]) -> None:
         if theirs and not is_ancestor(home.root, theirs, ours):
             _pull(bus, remote, branch)
             brought += sync_arrivals.hand_over(bus)
-            _commit(home)
+            history.commit(home)
         if not (refusal := _push(home, remote, branch)):
             return
         if remote_tip(home, remote, branch) == theirs:
             break
     raise GitError(f"{remote} refused the push: {refusal}. Try `git push` in {home.root} to see why.")
-
-
-def _commit(home: Home) -> None:
-    dashboard = sync_arrivals.DASHBOARD
-    history.commit(home, also=[dashboard] if (home.root / dashboard).is_file() else [])
 
 
 def remote_tip(home: Home, remote: str, branch: str) -> str:
