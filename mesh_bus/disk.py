@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _LANES = 8
+_DRAFT = re.compile(r"\.mesh-bus-(\d{1,7})-[0-9a-f]{12}\.tmp")
+# Dropbox and Nextcloud, Seafile, Syncthing, ownCloud.
+_CONFLICT = re.compile(
+    r"\([^()]*(?:conflicted copy|case conflict|sfconflict )|\.sync-conflict-\d{8}|_conflict-\d{8}-\d{6}", re.IGNORECASE
+)
 
 
 def write(path: str | Path, data: bytes) -> None:
@@ -54,7 +60,7 @@ def overlap(work: Callable[[T], object], items: list[T]) -> None:
 
 def replace(file: Path, data: bytes, *, durable: bool = False) -> None:
     """Write a file that others may be reading: they see the old bytes or the new. It keeps its permissions."""
-    draft = file.with_name(f".{os.urandom(6).hex()}.tmp")
+    draft = file.with_name(_draft_name())
     try:
         write(draft, data)
         with suppress(FileNotFoundError):
@@ -64,6 +70,26 @@ def replace(file: Path, data: bytes, *, durable: bool = False) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _draft_name() -> str:
+    """It names its process, so that a draft which a crash left can be told from one that is being written."""
+    return f".mesh-bus-{os.getpid()}-{os.urandom(6).hex()}.tmp"
+
+
+def sweep_drafts(folder: str | Path) -> None:
+    """Delete the drafts of processes that have died."""
+    with suppress(OSError):
+        for draft in filter(None, map(_DRAFT.fullmatch, os.listdir(folder))):
+            try:
+                os.kill(int(draft[1]), 0)
+            except ProcessLookupError:
+                os.unlink(f"{folder}/{draft[0]}")
+
+
+def is_conflict_copy(name: str) -> bool:
+    """Whether a sync tool gave this name to the loser of two edits of one file."""
+    return bool(_CONFLICT.search(name))
 
 
 @contextmanager

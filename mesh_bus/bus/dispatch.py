@@ -82,7 +82,7 @@ class Dispatcher:
         end_sessions(self.bus.home.marker(session))
         try:
             return salvage(self.bus.config, node, session, name, ending)
-        except (OSError, MeshError):
+        except (OSError, ValueError, MeshError):  # ValueError: the crash cut one of its records short
             logger.exception("What session {} left could not be gathered", session)
             return Outcome(ending, acted=True)
 
@@ -177,9 +177,13 @@ class Dispatcher:
             node_git.push(bus, node)
 
     def _commit(self, node: str) -> None:
-        node_git.commit(self.bus, node)
-        if any(owner == node and problem for owner, _, problem in list(self.bus.totals.commits.values())):
-            self._next_commit[node] = float("inf") if self.once else time.monotonic() + _COMMIT_RETRY
+        delayed = True  # also if a full disk keeps the journal from saying so
+        try:
+            node_git.commit(self.bus, node)
+            delayed = any(owner == node and problem for owner, _, problem in list(self.bus.totals.commits.values()))
+        finally:
+            if delayed:
+                self._next_commit[node] = float("inf") if self.once else time.monotonic() + _COMMIT_RETRY
 
     def close(self) -> None:
         """End every session, and wait until each is settled."""

@@ -7,6 +7,7 @@ from itertools import islice
 
 from loguru import logger
 
+from mesh_bus import disk
 from mesh_bus.bus import folders, moves
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.questions import Questions
@@ -85,6 +86,9 @@ class Intake:
         bus = self.bus
         usable = [path for path, folder in bus.folders.items() if folder.origin.node not in self.absent]
         moves.sweep(bus.store, usable)
+        home = bus.home
+        for place in (home.root, home.audit, home.run, home.run / "config", self.questions.open):
+            disk.sweep_drafts(place)
         found = (f"{folder}/{name}" for folder in usable for name in folders.names_in(folder) if files.is_memo(name))
         fresh = sorted((path for path in found if path not in bus.ledger.by_path), key=_age)
         changed = [r.path for r in bus.ledger.open.values() if not is_current(r, files.stamp(r.path))]

@@ -55,7 +55,7 @@ def _block(text: str) -> str:
 
 
 def answer_in(text: str) -> str:
-    heading = _HEADING.search(text)
+    heading = _HEADING.search(text := text if "\n" in text else text.replace("\r", "\n"))
     lines = _COMMENT.sub("", text[heading.end() :]).splitlines() if heading else []
     return "\n".join(line for line in lines if not line.startswith(">")).strip()
 

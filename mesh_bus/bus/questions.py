@@ -81,17 +81,20 @@ class Questions:
         if not record or not asks(record) or files.stamp(path) in (None, self._read.get(path)):
             return
         with suppress(MeshError):  # such as a memo that was archived by hand meanwhile
-            data, self._read[path] = files.read(path, _LARGEST, at_once=at_once)
+            data, stamp = files.read(path, _LARGEST, at_once=at_once)
             if answer := question_file.answer_in(text := decode(data) or ""):
                 consent.refresh(bus, record)
                 if asked == (record.id, record.asked):
-                    self._take(record, answer, path, text)
+                    self._take(record, answer, path, text, stamp)
+            else:  # an answer is not noted as read, since the journal may yet fail to take it
+                self._read[path] = stamp
 
-    def _take(self, record: Record, answer: str, path: str, text: str) -> None:
+    def _take(self, record: Record, answer: str, path: str, text: str, stamp: str) -> None:
         by = f"the operator in questions/{os.path.basename(path)}"
         if record.question:
             consent.answer(self.bus, record, answer, by)
         elif (verdict := question_file.yes_or_no(answer)) is None:
+            self._read[path] = stamp
             self._say_unclear(record, answer, path, text)
         elif verdict:
             consent.approve(self.bus, record, list(record.holds), by)

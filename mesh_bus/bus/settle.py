@@ -133,7 +133,8 @@ def _finish(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, d
     reason = f"Finished by {agent}; the gate passed."
     if (changes := outcome.changes) and changes.mixed:
         names = one_line(", ".join(changes.mixed))
-        reason = f"{reason[:-1]}; {names} had your uncommitted work and stays uncommitted (as it was: {changes.kept})."
+        earlier = f" (as it was: {changes.kept})" if changes.kept else ""
+        reason = f"{reason[:-1]}; {names} had your uncommitted work and stays uncommitted{earlier}."
     root, inbox_path = bus.config.registry.nodes[node].path, record.path
     way.archive(bus, record, "done", reason, data, handover=[])
     title = one_line(record.subject or way.name_of(record), 60)

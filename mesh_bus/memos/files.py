@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
+from mesh_bus.disk import is_conflict_copy
 from mesh_bus.errors import Unreadable
 
 QUIET = 0.5  # seconds that a file written in place must have been left alone
@@ -30,7 +31,9 @@ class Incomplete(Exception):
 
 def is_memo(name: str) -> bool:
     lower = name.lower()
-    return lower.endswith(".md") and not name.startswith(".") and lower not in ("readme.md", "manifest.md")
+    if not lower.endswith(".md") or name.startswith((".", "~$")):  # ~$ is Word's lock on a file that it has open
+        return False
+    return lower not in ("readme.md", "manifest.md") and not is_conflict_copy(name)
 
 
 def _stamp(status: os.stat_result) -> str:

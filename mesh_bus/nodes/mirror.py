@@ -47,6 +47,7 @@ def save_all(root: Path, mirror: Path, files: Mapping[str, os.stat_result | None
     """Copy the files that the mirror lacks. One that can't be copied is missing from the result."""
     mirror.mkdir(mode=0o700, parents=True, exist_ok=True)
     (mirror / "copies").mkdir(mode=0o700, exist_ok=True)
+    disk.sweep_drafts(mirror)
     copies = set(os.listdir(mirror / "copies"))
     known = _known(mirror)
     saved = {}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
@@ -17,11 +18,13 @@ from mesh_bus.nodes.commit import commit_work
 from mesh_bus.nodes.mirror import Seen
 from mesh_bus.nodes.repo import find_repo
 from mesh_bus.nodes.survey import Survey, is_committed, survey
+from mesh_bus.sandbox.nofollow import open_folder
 
 __all__ = ["Changes", "Work", "commit_work"]
 
 IGNORED_FILES = 1000
 IGNORED_FILE_BYTES = 1_000_000
+_DRAFT = re.compile(r"\.mesh-bus-[0-9a-f]{12}\.tmp")
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,7 @@ class Work:
     def end(self, *, only_written: bool) -> Changes:
         """What the session changed. `only_written` says that no process ran, so the file tools did all of it."""
         start = self._start
+        self._drop_drafts()
         now = Survey() if only_written else self._survey()
         earlier = self._earlier(only_written)
         changed = sorted(self._changed(earlier, now))
@@ -181,6 +185,13 @@ class Work:
         self._write_diff(changed, earlier)
         self._release()
         return Changes(files, tuple(sorted(theirs)), tuple(changed), kept)
+
+    def _drop_drafts(self) -> None:
+        """Delete what a file tool was in the middle of writing when a crash came."""
+        for names in {Path(path).parent.parts for path in self._writes}:
+            with suppress(OSError), open_folder(self._root, names) as folder:
+                for name in filter(_DRAFT.fullmatch, os.listdir(folder)):
+                    os.unlink(name, dir_fd=folder)
 
     def _relative(self, path: str | Path) -> str:
         relative = os.path.relpath(self._root / path, self._root)
@@ -203,7 +214,7 @@ class Work:
         try:
             return not is_committed(self._root, self._top, path)
         except GitError:
-            return True
+            return bool(fingerprint)
 
     def _survey(self) -> Survey:
         return survey(self._root, self._top, {*self._start.skipped, *self.frozen})
