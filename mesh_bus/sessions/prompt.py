@@ -84,12 +84,9 @@ def request(
         parts.append(f"Earlier in this thread, from {earlier.sender} to {earlier.to}:\n<{tag}>\n{text}\n</{tag}>")
     source = f"the project {assignment.sender}" if assignment.sender else "outside any project"
     text = _shorten(assignment.text, _MEMO_CHARACTERS, path)
-    parts.append(f"Your memo, {path}, is a request from {source}:\n<{tag}>\n{text}\n</{tag}>")
-    todo = [
-        f"{n}. {one_line(action.text)}" for n, action in enumerate(actions(assignment.text), 1) if not action.ticked
-    ]
-    if todo:
-        parts.append("Still to do:\n" + "\n".join(todo[:_LISTED]))
+    # Programs edit the file. A small model that is told of it takes it for the file to write its work to.
+    where = f", {path}," if assignment.config.mesh.agents[assignment.agent].is_process else ""
+    parts.append(f"Your memo{where} is a request from {source}:\n<{tag}>\n{text}\n</{tag}>")
     if assignment.task:
         parts.append(f"Its parameters, checked against its type: {json.dumps(assignment.task[1], ensure_ascii=False)}")
     if handover:
@@ -97,7 +94,8 @@ def request(
         parts += (f"<{tag}>\n{_shorten(entry, _MEMO_CHARACTERS)}\n</{tag}>" for entry in handover)
     if assignment.unsent:
         parts.append(f"Already in memos/outgoing/, to be sent when you finish: {', '.join(assignment.unsent)}")
-    parts.append("Start with the work itself, using write_file or another tool. Tick and finish only afterwards.")
+    todo = [f"{n}. {one_line(each.text)}" for n, each in enumerate(actions(assignment.text), 1) if not each.ticked]
+    parts.append("\n".join(["Do this now:", *todo[:_LISTED]]) if todo else "Do what is left of it now, then finish.")
     return "\n\n".join(parts)
 
 
