@@ -12,6 +12,7 @@ from mesh_bus import disk
 from mesh_bus.adapters.contract import Unavailable
 from mesh_bus.audit.record import Record
 from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.link.allowance import spent_elsewhere
 from mesh_bus.config.agents import Agent
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config
@@ -96,9 +97,11 @@ class Leash:
 
     def thread_is_full(self, record: Record, node: str) -> str:
         cap = self.bus.config.limits(node).sessions_per_thread
-        used = sum(len(other.sessions) for other in self.bus.ledger.thread(record.thread))
-        if used < cap or len(record.sessions) < record.extra_sessions:
+        thread = self.bus.ledger.thread(record.thread)
+        if len(record.sessions) < record.extra_sessions:
             return ""
+        if (used := sum(len(other.sessions) for other in thread)) < cap:
+            return spent_elsewhere(thread, cap)
         return f"Its thread has had {used} sessions, and sessions_per_thread is {cap}"
 
 

@@ -11,6 +11,7 @@ from mesh_bus.audit.record import CLOSED, OPEN
 from mesh_bus.audit.totals import EVERY_NODE
 from mesh_bus.bus import folders, notify_state, presence, sync_state
 from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.link import news
 from mesh_bus.bus.views import row
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
@@ -51,6 +52,7 @@ def status(home: Home) -> dict[str, Any]:
         "spend": spend(bus),
         "problems": problems,
         "nodes": len(bus.config.registry.nodes),
+        "remote_nodes": news.summary(bus.config),
         "audit_lag": _lag(bus),
         "oldest_waiting": oldest,
         "archived_early": early,
@@ -105,6 +107,7 @@ def problems_in(bus: Bus) -> Iterator[str]:
         yield f"The audit is not being committed: {problem}"
     if bus.config.mesh.sync:
         yield from sync_state.problems(bus.home)
+    yield from news.problems(bus.config)
     yield from notify_state.problems(bus.config)
     yield from totals.alerts.values()
     resting = [rest["reason"] for rest in totals.resting.values()]

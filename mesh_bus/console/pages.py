@@ -49,7 +49,7 @@ def now(window: Window, query: Query) -> Facts:
         "spend": status.spend(bus),
         "schedules": schedules.rows(bus)[:_ROWS],
         "lines": _lines(window, Selection(), 12),
-        **_mesh(window, list(bus.config.registry.nodes.values()), 0),
+        **_mesh(window, list(bus.config.registry.whole.nodes.values()), 0),
         **_spend_by_organization(window),
     }
 
@@ -76,7 +76,7 @@ def _is(record: Record, state: str) -> bool:
 
 def nodes(window: Window, query: Query) -> Facts:
     wanted, page = query.get("find", "").strip().casefold(), _page(query)
-    every = window.bus.config.registry.nodes.values()
+    every = window.bus.config.registry.whole.nodes.values()
     found = [node for node in every if wanted in f"{node.name}\n{_organization(node)}".casefold()]
     return _mesh(window, found, page) | {"page": page, "more": len(found) > (page + 1) * _NODES}
 
@@ -87,7 +87,7 @@ def log(window: Window, query: Query) -> Facts:
 
 
 def send(window: Window, query: Query) -> Facts:
-    return {"names": sorted(window.bus.config.registry.nodes)}
+    return {"names": sorted(window.bus.config.registry.whole.nodes)}
 
 
 def _page(query: Query) -> int:

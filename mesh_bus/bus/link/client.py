@@ -5,6 +5,7 @@ the server gives it, and do nothing else: see server_config.py.
 """
 
 import asyncio
+import logging
 import os
 import ssl
 from collections.abc import AsyncIterator, Sequence
@@ -28,6 +29,9 @@ FAILURES = (nats.errors.Error, OSError)  # a timeout is an OSError
 _PATIENCE = 3  # seconds for an answer from the server
 _SLOWEST = 20_000  # bytes a second that a line is assumed to carry
 _BATCH, _BATCH_BYTES = 400, 16_000_000
+
+# nats-py adds TLS to an open stream in a way that has asyncio print this whenever a connection ends.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
 
 
 class Connection:
