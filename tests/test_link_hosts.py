@@ -18,7 +18,7 @@ from mesh_bus.bus.link import client, exchange, server_config  # noqa: F401  (lo
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 
-STRIDE = 1 if os.environ.get("MESH_BUS_EVERY_FAULT") else 23
+STRIDE = 1 if os.environ.get("MESH_BUS_EVERY_FAULT") else 31
 NODES = {
     "laptop": {"web": "harbor", "notes": "studio"},
     "server": {"infra": "harbor", "books": "harbor", "orchard": "orchard"},
