@@ -10,7 +10,7 @@ demo: .venv/run.stamp
 	$(BIN)/mesh-bus demo $(if $(MODEL),--model $(MODEL))
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -2,14 +2,14 @@
 
 import itertools
 import json
-import os
 import signal
 import socket
 from datetime import datetime
 from pathlib import Path
 
 import pytest
-from conftest import KEY, Mesh, memo, until
+from conftest import FINISH, KEY, Mesh, lacking, memo, until
+from test_harness import calls, grant
 
 from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call
 from mesh_bus.sandbox import spawn
@@ -17,7 +17,6 @@ from mesh_bus.sandbox import spawn
 PROGRAMS = Path(__file__).parent.parent / ".venv/vendor-clis/bin"
 CLIS = {"claude-code": "claude-sonnet-4-5", "codex": "gpt-5.1", "gemini": "gemini-2.5-pro"}
 MODELS = {"openai": "openai/gpt-4o", "anthropic": "anthropic/claude-sonnet-4-5", "google": "gemini/gemini-2.5-pro"}
-FINISH = [call("tick_action", number=1), call("finish", notes="Did it.")]
 every_cli = pytest.mark.parametrize("kind", CLIS)
 every_kind = pytest.mark.parametrize("kind", [*MODELS, *CLIS, "command"])
 
@@ -54,7 +53,7 @@ while True:
 
 def need(problem):
     if problem:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+        lacking(problem)
 
 
 def in_its_words(wanted, tools, folder):
@@ -95,8 +94,8 @@ class Rig:
             turn = script(request) if script else [*turns, "Done."][min(request.turn, len(turns))]
             if isinstance(turn, str | Reply):
                 return Reply(turn, input_tokens=1000, output_tokens=100) if isinstance(turn, str) else turn
-            calls = [in_its_words(each, request.tools, self.mesh.root / node) for each in turn]
-            return Reply(calls=calls, input_tokens=1000, output_tokens=100)
+            made = [in_its_words(each, request.tools, self.mesh.root / node) for each in turn]
+            return Reply(calls=made, input_tokens=1000, output_tokens=100)
 
         self.models.append(model := ScriptedModel(answer).__enter__())
         url = url or model.url
@@ -368,3 +367,38 @@ def test_one_thread_passes_from_claude_code_to_gemini_cli_to_codex(rig):
     assert [row["state"] for row in rig.mesh.rows(thread=reply["thread"])] == ["done"] * 3
     assert "About the certificate." in gemini.requests[0].prompt
     assert "About Re: the certificate." in codex.requests[0].prompt
+
+
+def test_a_cli_meets_each_tier_and_its_confirmed_call_runs_once_after_a_restart(rig):
+    node = rig.node()
+    policy = grant(rig.mesh)
+    tries = [[call("look", at="logs")], [call("wipe", what="all")], [call("deploy", branch="main")], "Waiting."]
+
+    def script(request):
+        turns = [FINISH, "Done."] if "it has run" in request.text else tries
+        return turns[min(request.turn, len(turns) - 1)]
+
+    model = rig.agent("claude-code", node, script=script)
+    held = rig.work(node, model, **policy)
+    assert "Would deploy" in held["reason"]
+    assert not any(tool.endswith("wipe") for tool in model.requests[0].tools)
+    assert calls(rig.mesh) == [{"at": "logs"}]
+    rig.mesh.stop()
+    rig.mesh.cli("approve", held["id"])
+    rig.mesh.start()
+    rig.mesh.wait(id=held["id"], state="done")
+    assert calls(rig.mesh) == [{"at": "logs"}, {"branch": "main"}]
+    assert all("the-tools-own-secret" not in request.text for request in model.requests)
+
+
+def test_a_cli_drafts_a_rule_that_only_an_approval_puts_in_place(rig):
+    node = rig.node(**{"GEMINI.md": "Use tabs.\n"})
+    writes = [call("write_file", path=f"{place}GEMINI.md", content="Use spaces.\n") for place in ("", "memos/draft/")]
+    rig.give(node, rig.agent("gemini", node, writes, FINISH))
+    rig.send(node, extra="**Type:** rule_change")
+    held = rig.outcome(node)
+    assert "drafted" in held["reason"]
+    assert (rig.mesh.root / node / "GEMINI.md").read_text() == "Use tabs.\n"
+    rig.mesh.cli("approve", held["id"])
+    until(lambda: rig.events(node, "committed"))
+    assert rig.mesh.git(node, "show", "HEAD:GEMINI.md") == "Use spaces.\n"
