@@ -59,7 +59,7 @@ def need(problem):
 def in_its_words(wanted, tools, folder):
     """A call of one of the bus's tools, as this agent has it: its own tool, or the bus's under MCP's prefix."""
     name, given = wanted.name, wanted.arguments
-    if name == "write_file" and {"Write", "replace"} & set(tools):
+    if name == "write_file" and {"Write", "replace"} & set(tools) and "mcp_bus_write_file" not in tools:
         own = "Write" if "Write" in tools else "write_file"
         return call(own, file_path=str(folder / given["path"]), content=given["content"])
     if name == "run_command":
@@ -393,11 +393,11 @@ def test_a_cli_meets_each_tier_and_its_confirmed_call_runs_once_after_a_restart(
 
 def test_a_cli_drafts_a_rule_that_only_an_approval_puts_in_place(rig):
     node = rig.node(**{"GEMINI.md": "Use tabs.\n"})
-    writes = [call("write_file", path=f"{place}GEMINI.md", content="Use spaces.\n") for place in ("", "memos/draft/")]
+    writes = [call("write_file", path="memos/draft/GEMINI.md", content="Use spaces.\n")]
     rig.give(node, rig.agent("gemini", node, writes, FINISH))
     rig.send(node, extra="**Type:** rule_change")
     held = rig.outcome(node)
-    assert "drafted" in held["reason"]
+    assert "GEMINI.md is drafted" in held["reason"]
     assert (rig.mesh.root / node / "GEMINI.md").read_text() == "Use tabs.\n"
     rig.mesh.cli("approve", held["id"])
     until(lambda: rig.events(node, "committed"))

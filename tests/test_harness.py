@@ -192,3 +192,31 @@ def test_a_node_is_pulled_before_and_only_the_buss_commits_are_pushed_after(mesh
     mesh.once()
     assert mesh.git("remote.git", "rev-parse", "main") == pushed
     assert any("not pushed" in problem for problem in mesh.json("status")["problems"])
+
+
+def test_a_rejection_takes_back_an_approved_call(mesh, task):
+    mesh.cli("reject", task["id"])
+    mesh.cli("reopen", task["id"])
+    mesh.once()
+    assert "wants to call" in mesh.only(state="held")["reason"]
+    assert not (mesh.home / "calls").exists()
+
+
+def test_an_agent_cannot_rewrite_its_own_check(mesh, sandbox):
+    web = mesh.repo("web", check="exit 1\n")
+    command_agent(mesh, "echo 'exit 0' > check; rm check", checks=[["sh", "check"]])
+    mesh.drop(memo())
+    mesh.once()
+    assert "exited with 1" in mesh.only(state="held")["reason"]
+    assert (web / "check").read_text() == "exit 1\n"
+
+
+def test_a_secret_in_a_memo_holds_the_work_and_stays_out_of_the_audit(mesh, sandbox):
+    key = "AKIA" + os.urandom(8).hex().upper()
+    mesh.repo("web", **{".env": f"{key}\n"})
+    command_agent(mesh, "(echo To: infra; echo; cat .env) > memos/outgoing/x.md; cat .env >> memos/incoming/m.md")
+    mesh.drop(memo())
+    mesh.once()
+    assert "outgoing/x.md" in mesh.only(state="held")["reason"]
+    assert mesh.names("infra/incoming") == []
+    assert key not in mesh.git("home", "log", "-p")

@@ -92,7 +92,7 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
                 [*cli.argv, *launch.arguments],
                 harness.deadline,
                 harness.stop,
-                stdin=_prompt(harness, told),
+                stdin=_prompt(harness, found, told),
                 on_line=meter.hear,
                 grant=tools.grant(env, network=True, needs=[*cli.needs, *settings], writable=[Path(state)]),
                 until=is_over,
@@ -126,12 +126,14 @@ def _facts(agent: Agent, harness: Harness, allowance: Allowance) -> dict[str, ob
     }
 
 
-def _prompt(harness: Harness, told: str) -> bytes:
+def _prompt(harness: Harness, found: Profile, told: str) -> bytes:
     """The bus's own words come first, since a CLI takes a leading slash for a command."""
     place = harness.place
     memos = "" if place.policy.sandbox else f"In place of memos/, use the folder {place.view.memos}/."
     parts = [harness.instructions, _TOOLS, memos, harness.request, told]
-    return "\n\n".join(filter(None, parts)).encode(errors="replace")
+    text = "\n\n".join(filter(None, parts))
+    # Gemini CLI has no switch for this: it inlines the file that @NAME names, and splits e-mail addresses.
+    return (text.replace("@", "\\@") if found.stream == "gemini" else text).encode(errors="replace")
 
 
 def _raise_fault(agent: Agent, found: Profile, report: Report, result: Result) -> None:

@@ -193,6 +193,7 @@ def _restore(bus: Bus, record: Record) -> None:
     facts = staged.facts(record.id, (record.path, stamp) if stamp else None)
     if record.state in CLOSED:
         facts |= {"approval": None, "early": False, "original": bus.store.keep(data), "holds": {}}
+        facts |= {"granted": False, "call": None, "draft": []}
     facts = {"holds": setbacks(record), **facts}
     bus.store.record(
         "reopened", record.id, record.node, by=operator(), state="waiting", sha=bus.store.keep(data), **facts

@@ -62,6 +62,12 @@ def secrets_in(path: str, text: str, known: str = "") -> list[str]:
     return [f"{path}:{line}: {kind}" for line, kind in secret_lines(text, known).items()]
 
 
+def without_secrets(text: str, known: str = "") -> str:
+    """The text with a remark in place of each line that has a secret."""
+    found = secret_lines(text, known)
+    return "\n".join(f"[hidden: {found[n]}]" if n in found else line for n, line in enumerate(text.split("\n"), 1))
+
+
 def secret_lines(text: str, known: str = "") -> dict[int, str]:
     """The kind of secret on each line that has one."""
     lines: dict[int, str] = {}

@@ -99,6 +99,11 @@ def _form_faults(view: View, path: str, text: str) -> Iterator[Finding]:
             yield Finding(path, above + line, "link", message)
 
 
+def skill_faults(path: str, text: str) -> list[str]:
+    """What would keep a file that is not on the disk yet from working as a skill, if it is to be one."""
+    return list(_frontmatter_faults(path, front.split(text)[0])) if _SKILL.fullmatch(path) else []
+
+
 def _frontmatter_faults(path: str, block: str) -> Iterator[str]:
     try:
         data = parse_yaml(block).data

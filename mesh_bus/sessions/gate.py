@@ -3,19 +3,20 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import filterfalse
 from typing import TYPE_CHECKING, NamedTuple
 
 from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import actions, notes
 from mesh_bus.memos.files import is_memo
-from mesh_bus.nodes.leaks import secrets_in
-from mesh_bus.nodes.lint import committed_text, lint
+from mesh_bus.nodes.leaks import is_secret_file, secrets_in
+from mesh_bus.nodes.library import text_of
+from mesh_bus.nodes.lint import committed_text, lint, skill_faults
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sandbox.view import regular_files
 from mesh_bus.sessions import drafts
 from mesh_bus.sessions.assignment import Ending
-from mesh_bus.text import one_line
+from mesh_bus.text import decode, one_line
 
 if TYPE_CHECKING:
     from mesh_bus.sessions.session import Session
@@ -31,16 +32,16 @@ class Verdict(NamedTuple):
 
 
 def judge(session: "Session") -> Verdict:
-    """The cheap questions first: a check may take minutes."""
+    """The cheap questions come first, since a check may take minutes. Lint comes last, since a check may write."""
     assignment, text = session.assignment, session.mailbox.text()
-    if faults := memo_faults(assignment.original, assignment.text, text) + outgoing_faults(session):
-        return Verdict(faults)
+    faults = memo_faults(assignment.original, assignment.text, text) + outgoing_faults(session)
+    if faults := faults + secrets_in(f"memos/incoming/{assignment.name}", text or "", assignment.original):
+        return Verdict(faults[:_LISTED])
     if session.drafting:
         return _judge_draft(session)
-    if faults := _lint(session, text or ""):
-        return Verdict(faults)
-    failure = failed_check(session.place.policy.checks, session.run)
-    return Verdict([failure[0]], failure[1]) if failure else Verdict([])
+    if failure := failed_check(session.place.policy.checks, session.run):
+        return Verdict([failure[0]], failure[1])
+    return Verdict(_lint(session)[:_LISTED])
 
 
 def outgoing_faults(session: "Session") -> list[str]:
@@ -49,15 +50,24 @@ def outgoing_faults(session: "Session") -> list[str]:
     strays = filter(is_memo, regular_files(session.mailbox.folder, 1_000_000)[0])
     faults += (f"memos/{name} would be lost there: move it to memos/outgoing/ or out of memos/" for name in strays)
     if len(memos) > (most := session.limits.memos_per_session):
-        faults.append(f"memos/outgoing/ has {len(memos)} memos and memos_per_session is {most}")
+        return [*faults, f"memos/outgoing/ has {len(memos)} memos and memos_per_session is {most}"]
+    for name, data in memos.items():
+        faults += secrets_in(f"memos/outgoing/{name}", decode(data) or "", session.assignment.original)
     return faults
 
 
-def _lint(session: "Session", text: str) -> list[str]:
-    view, name = session.place.view, f"memos/incoming/{session.assignment.name}"
-    found = lint(view, session.place.work.changed_so_far(), earlier=partial(committed_text, view.root))
-    faults = [f"{each.path}:{each.line}: {each.message}" for each in found if each.kind != "missing"]
-    return [*faults, *secrets_in(name, text, session.assignment.original)][:_LISTED]
+def _lint(session: "Session") -> list[str]:
+    view, work = session.place.view, session.place.work
+    changed = work.changed_so_far()
+
+    def earlier(path: str) -> str:
+        return committed_text(view.root, path)
+
+    faults = [str(each) for each in lint(view, changed, earlier) if each.kind != "missing"]
+    for path in filterfalse(is_secret_file, changed):  # the daemon's own keys, whatever form they have
+        if (text := text_of(view, path)) and session.scrub(text) != text and session.scrub(was := earlier(path)) == was:
+            faults.append(f"{one_line(path)}: holds one of the daemon's keys; take it out")
+    return faults
 
 
 def _judge_draft(session: "Session") -> Verdict:
@@ -66,6 +76,7 @@ def _judge_draft(session: "Session") -> Verdict:
     except Refused as error:
         return Verdict([str(error)])
     faults = [why for file in drafted for why in secrets_in(file.path, file.data.decode())]
+    faults += (f"{file.path}: {why}" for file in drafted for why in skill_faults(file.path, file.data.decode()))
     why = f"A change to {one_line(', '.join(file.path for file in drafted))} is drafted: `mesh-bus explain` shows it"
     return Verdict(faults, ending=Ending("draft", why, shown=drafts.diff(session.place.view, drafted), draft=drafted))
 
@@ -90,8 +101,12 @@ def unfinished(original: str, text: str) -> list[str]:
 
 
 def new_notes(at_start: str, text: str) -> str:
-    old = set(notes(at_start).splitlines()) - {""}
-    return "\n".join(line for line in notes(text).splitlines() if line not in old).strip()
+    old, new = Counter(filter(None, notes(at_start).splitlines())), []
+    for line in notes(text).splitlines():
+        old[line] -= 1
+        if old[line] < 0:
+            new.append(line)
+    return "\n".join(new).strip()
 
 
 def memo_faults(original: str, at_start: str, text: str | None) -> list[str]:

@@ -66,9 +66,12 @@ class Mailbox:
             dropped, left = regular_files(inbox, self.limit)
             skipped += [f"{why} (it is in the inbox of {node})" for why in left]
             for name, data in dropped.items():
-                if data not in memos.values():  # the routine keeps a copy in outgoing/, and gives each recipient one
+                addressed = _addressed(data, node)
+                if addressed != data:  # the routine keeps a copy in outgoing/, which with no To could go nowhere
+                    memos = {other: kept for other, kept in memos.items() if kept != data}
+                if addressed not in memos.values():  # and it gives each recipient of one memo a copy
                     while name in memos:
                         name = f"{slug(node)}-{name}"
-                    memos[name] = _addressed(data, node)
+                    memos[name] = addressed
         skipped += [f"{name} is not named like a memo (NAME.md)" for name in memos if not is_memo(name)]
         return {name: data for name, data in sorted(memos.items()) if is_memo(name)}, skipped

@@ -57,10 +57,14 @@ class Session:
         except (Unavailable, Failed, Cut) as error:
             self.end(self._ending_for(error))
         ending = self._ending or Ending("failed", "The agent left without finishing")
+        if ending.kind == "waiting" and (faults := gate.outgoing_faults(self)):  # its process may have written on
+            ending = Ending("gate", f"Nothing was sent: {'; '.join(faults[:5])}")
         self.note("end", ending=ending.kind, detail=ending.detail)
         if ending.kind == "passed":
             self._update_state(state)
-        return collect(self.assignment.config, self.mailbox, self.place, ending, acted=self._acted)
+        return collect(
+            self.assignment.config, self.mailbox, self.place, ending, self.assignment.text, acted=self._acted
+        )
 
     def _work(self, models: Models) -> None:
         assignment, config = self.assignment, self.assignment.config

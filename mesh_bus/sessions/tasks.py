@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mesh_bus.config.tasks import TaskType
 from mesh_bus.errors import Refused
+from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.sandbox.view import read_inside
 from mesh_bus.sessions import guarded
 from mesh_bus.sessions.assignment import Ending
@@ -31,7 +32,9 @@ def run(session: "Session", task: TaskType, parameters: dict[str, Any], approved
     file.write_text(output, errors="replace")
     if ran.ok:
         rest = f"\n[Cut here. All of it is in {file}.]" if len(output) > _NOTES else ""
-        session.finish_for_agent(output[:_NOTES].strip() + rest or "It ran, and printed nothing.")
+        session.finish_for_agent(
+            without_secrets(output[: 2 * _NOTES])[:_NOTES].strip() + rest or "It ran, and printed nothing."
+        )
     else:
         session.end(Ending("failed", f"The task failed, and its full output is in {file}"))
 

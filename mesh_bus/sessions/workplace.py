@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from mesh_bus.sandbox.view import View
 from mesh_bus.sessions.mailbox import stand_in
 from mesh_bus.text import slug
 
+_INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl")
 _MOST_STAND_INS = 100  # each is a mount, and bubblewrap slows with their number
 
 
@@ -29,6 +31,18 @@ def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
 def _folder_name(node: Node) -> str:
     """With the folder's identity, so that a name which passes to another project brings nothing along."""
     return f"{slug(node.name)}-{node.path.stat().st_ino}"
+
+
+def _programs(config: Config, node: Node) -> set[str]:
+    """The node's own files that its config has the bus run. An agent must not be able to rewrite its own gate."""
+    policy = config.policy(node.name)
+    commands = [*policy.checks, *policy.prepare, *(task.run for task in config.mesh.types.values())]
+    commands += (config.mesh.agents[name].command for name in policy.agent)
+    words = (c[1] if len(c) > 1 and _INTERPRETER.fullmatch(os.path.basename(c[0])) else c[0] for c in commands if c)
+    files = (os.path.normpath(node.path / word) for word in words)
+    return {
+        os.path.relpath(file, node.path) for file in files if file.startswith(f"{node.path}/") and os.path.isfile(file)
+    }
 
 
 def jail_for(config: Config, node: Node, view: View, marker: str, surveyed: Collection[str]) -> spawn.Jail:
@@ -54,7 +68,7 @@ class Workplace:
             root=node.path,
             memos=self.folder / "memos",
             hidden=hidden_from(config, node),
-            frozen=(*obeyed_paths(node.path), *work.frozen),
+            frozen=(*obeyed_paths(node.path), *work.frozen, *_programs(config, node)),
             before_write=work.before_write,
             after_write=work.after_write,
             read_only=read_only,
