@@ -187,12 +187,16 @@ def chosen(operations, fault):
     return sorted(numbers | {kinds.index(kind) + 1 for kind in missed[turn::3]})
 
 
+def first(operations, kind, part):
+    return next(number for number, (each, what) in enumerate(operations, 1) if each == kind and part in what)
+
+
 def fail_at(story, name, fault, number):
     phase = PHASES[name]
     copy(story.mesh.root.parent / name, story.mesh.root)
     phase.prepare(story)
-    story.run(lambda: phase.act(story, Persistent if fault == "EIO" else daemon.Daemon), fault, number)
-    if fault == "EIO" and name == "answer":
+    made = story.run(lambda: phase.act(story, Persistent if fault == "EIO" else daemon.Daemon), fault, number)
+    if fault == "EIO" and name == "answer" and len(made) > number:  # else it refused to start, and said why
         assert story.mesh.events("answered"), "only a restart would take the answer"
     phase.check(story, story.recover())
 
@@ -211,3 +215,18 @@ def test_a_failed_operation_loses_nothing_doubles_nothing_and_runs_nothing_twice
             print(name, fault, failures[-1][:900], flush=True)
     print(f"{name}, {fault}: {len(numbers)} of {len(operations[name])} operations, {len(failures)} failed")
     assert not failures
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "part"),
+    [
+        pytest.param("EIO", "mkdir", "web/memos/archive", id="what it wrote is not sent twice"),
+        pytest.param("EIO", "write", '{"seq"', id="the answer is read again"),
+        pytest.param("EIO", "git", "year.txt", id="a new file is still the session's"),
+        pytest.param("crash", "rename", "/home/.run/.mesh-bus-", id="no draft is left"),
+        pytest.param("ENOSPC", "git", "working-tree-encoding", id="a commit is not tried without end"),
+    ],
+)
+def test_the_faults_that_are_hardest_to_survive(told, fault, kind, part):
+    story, operations = told
+    fail_at(story, "answer", fault, first(operations["answer"], kind, part))

@@ -73,8 +73,7 @@ class Dispatcher:
                 outcome = self._salvage(
                     facts["node"], session, name, Ending("interrupted", "A crash cut its session off")
                 )
-                with self.bus.transaction():
-                    settle.settle(self.bus, session, outcome)
+                settle.settle(self.bus, session, outcome)
             elif facts["stop"]:
                 job.stop.set()
 
@@ -169,8 +168,7 @@ class Dispatcher:
         except Exception as error:  # whatever went wrong, the memo must be held and its progress kept
             logger.exception("Session {} failed", session)
             outcome = self._salvage(node, session, assignment.name, Ending("failed", f"The session failed: {error}"))
-        with bus.transaction():
-            settle.settle(bus, session, outcome)
+        settle.settle(bus, session, outcome)
         self.wake()
         self._commit(node)
         if outcome.ending.kind == "passed" and not assignment.approved_draft:  # so the node's checks have just passed

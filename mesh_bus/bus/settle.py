@@ -1,6 +1,7 @@
 """What becomes of a memo when its session ends. Every ending, a crash included, comes through `settle`."""
 
 import os
+from dataclasses import replace
 
 from mesh_bus.audit.record import DraftFile, Record, Unsent
 from mesh_bus.audit.store import sha_of
@@ -17,7 +18,20 @@ from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line
 
 
+class _Unfiled(Exception):
+    """Undoes a transaction that may have sent a session's memos, which its next session would send again."""
+
+
 def settle(bus: Bus, session: str, outcome: Outcome) -> None:
+    try:
+        with bus.transaction():
+            _settle(bus, session, outcome)
+    except _Unfiled as error:
+        with bus.transaction():
+            _settle(bus, session, replace(outcome, ending=Ending("failed", str(error))))
+
+
+def _settle(bus: Bus, session: str, outcome: Outcome) -> None:
     running = bus.totals.running[session]
     record, node, agent = bus.ledger.open[running["memo"]], running["node"], running["agent"]
     if running["reserved_tokens"]:  # a crash in mid-call: the provider may have charged for all of it
@@ -38,7 +52,10 @@ def settle(bus: Bus, session: str, outcome: Outcome) -> None:
     try:
         _go_on(bus, record, node, agent, outcome, detail, data)
     except OSError as error:
-        restate(bus, record, holds={"failed": f"The session's results could not be filed ({error})"})
+        why = f"The session's results could not be filed ({error})"
+        if ending.kind in ("passed", "waiting"):
+            raise _Unfiled(why) from error
+        restate(bus, record, holds={"failed": why})
 
 
 def _progress(bus: Bus, record: Record, outcome: Outcome) -> bytes | None:
