@@ -107,3 +107,18 @@ def test_the_overseer_sees_the_scan_and_only_the_headers_and_the_operator_decide
     assert mesh.names("books/incoming") == []
     mesh.cli("approve", held["id"])
     assert mesh.names("books/incoming") == ["m.md"]
+
+
+def test_a_task_keeps_all_that_it_prints_can_run_again_and_leaves_a_blocker_standing(mesh, sandbox):
+    entries = "".join(f"### 2020-01-{day:02}\n- Day {day}\n\n" for day in range(10, 0, -1))
+    state = f"## Blockers\n\n### No API key (since 2020-01-01)\nAsked twice.\n\n## Recent Progress\n\n{entries}"
+    web = mesh.repo("web", **{"STATE.md": state})
+    (web / "STATE.md").write_text(state.replace("Day 1\n", "Day 1, private\n"))
+    declare(mesh, "echo one; echo two >/dev/stderr; echo three")
+    mesh.drop(typed("{slug: a}"))
+    mesh.once()
+    mesh.cli("reopen", mesh.only()["id"])
+    mesh.once()
+    assert Path(mesh.only(state="done")["path"]).read_text().count("one\ntwo\nthree") == 2
+    assert next(row["status"] for row in mesh.json("scan") if row["node"] == "web") == "blocked"
+    assert "private" not in mesh.git("web", "log", "-p")

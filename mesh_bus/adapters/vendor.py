@@ -117,7 +117,8 @@ def _facts(agent: Agent, harness: Harness, allowance: Allowance) -> dict[str, ob
         "api_base": (agent.api_base or "").rstrip("/"),
         "key_name": agent.api_key_env or "",
         "shell": any(tool.name == "run_command" for tool in harness.tools),
-        "writes": not place.view.read_only,
+        # In a read-only node the sandbox stops them. Denying Gemini CLI's write_file would deny the bus's too.
+        "writes": place.policy.sandbox or not place.view.read_only,
         "sandbox": place.policy.sandbox,
         "node": str(place.view.root),
         "turns": allowance.turns,

@@ -104,6 +104,7 @@ def _follow(config: Config, clients: Clients, ours: str) -> dict[str, _Memo]:
         memo.side = clients.of(memo.node, line["seq"]) if memo.node else None
         memo.touched.update(memo.writers.values(), [] if memo.side is None else [memo.side])
         memo.oversight |= any(config.policy(node).oversees for node in (memo.node, *memo.writers))
+        memo.oversight |= bool(line.get("oversees"))
         memo.quoting |= bool(line.get("about"))
         if memo.landed is None or memo.side == ours:  # what is done with it elsewhere is not this client's affair
             for fact in ("subject", "author", "address", "sha"):

@@ -58,7 +58,9 @@ class _Moment(Bus):
             asking = [r for r in records if r.state == "held" or (r.state == "awaiting_answer" and r.question)]
             first = heapq.nsmallest(MOST_ROWS, asking, key=lambda record: (record.state == "held", record.first))
             self.asking, self.first = len(asking), [row(record, bus.totals, daemon_up=True) for record in first]
-            self.queued = Counter(r.node for r in records if r.state == "waiting" and r.delivered and r.node)
+            waiting = [(r.node, r.queued) for r in records if r.state == "waiting" and r.delivered and r.node]
+            self.queued = Counter(node for node, queued in waiting if queued)
+            self.by_hand = Counter(node for node, queued in waiting if not queued)
             self.running: list[tuple[Row, str]] = [
                 (row(record, bus.totals, daemon_up=True), session["agent"])
                 for session in bus.totals.running.values()
@@ -100,7 +102,7 @@ def _needs_you(moment: _Moment) -> list[str]:
     if paused := sorted(moment.totals.paused):
         where = "every node" if EVERY_NODE in paused else one_line(", ".join(paused))
         problems.insert(0, (f"Sessions are paused in {where}: `mesh-bus resume` lets them start.",))
-    by_hand = [(node, count) for node, count in sorted(moment.queued.items()) if not moment.config.policy(node).agent]
+    by_hand = sorted(moment.by_hand.items())
     return [
         *_table(("Memo", "From", "To", "Subject", "Why"), memos, moment.asking, "list"),
         *_table(("Problem",), problems, command="status"),
@@ -110,7 +112,7 @@ def _needs_you(moment: _Moment) -> list[str]:
 
 def _running(moment: _Moment) -> list[str]:
     sessions = [(memo["to"], agent, memo["id"], memo["subject"]) for memo, agent in moment.running]
-    queued = [(node, count) for node, count in sorted(moment.queued.items()) if moment.config.policy(node).agent]
+    queued = sorted(moment.queued.items())
     return [
         *_table(("Node", "Agent", "Memo", "Subject"), sessions, command="status"),
         *_table(("Queued in", "Memos"), queued, command="list"),

@@ -118,7 +118,9 @@ def _fault(problem: str) -> str:
     """One key for one fault, however many nodes it stops and whatever figures its text has this time."""
     if problem.startswith((sync_state.FAILING, "The audit is not being committed")):
         return key(problem.partition(":")[0])
-    return key(re.sub(r"^Memos wait in .*?: |(?<![\w-])\d{1,6}\b", "", problem))
+    if problem.startswith("The folder of"):  # its figures are a node's name
+        return key(problem)
+    return key(re.sub(r"^Memos wait in .*?: |(?<![\w/-])\d{1,6}\b", "", problem))
 
 
 def _aged(entry: Told | None, items: dict[str, _Item], now: float) -> Told:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -98,6 +99,8 @@ def _leads_into_another(node: Node, registry: Registry) -> bool:
 
 def _row(node: Node, reading: Reading, today: date) -> dict[str, Any]:
     state = reading if isinstance(reading, State) else State()
+    past = [day for day in state.dates if (day - today).days <= 1]  # a later one is a deadline; a day is for time zones
+    state = replace(state, last_updated=max(past, default=state.last_updated))
     if isinstance(reading, str):
         there = os.path.isdir(node.path)
         status, evidence = ("unknown", reading) if there else ("missing", f"There is no folder {node.path}.")

@@ -58,7 +58,12 @@ def adopt(home: Home, paths: Sequence[Path], organization: str | None, agent: di
     names = [slug(agent.get("cli") or agent["model"].rpartition("/")[2])] if agent else []
     for name in names:
         add_agent(home.mesh, name, **agent)
-    return [add(home, path, organization=organization, agent=names)[0] for path in paths if not node_at(home, path)]
+    added = []
+    for folder in (path.expanduser().resolve() for path in paths if not node_at(home, path)):
+        taken = load(home).registry.named(folder.name)  # each client may have a `sysadmin`
+        name = f"{organization or folder.parent.name}-{folder.name}" if taken else folder.name
+        added.append(add(home, folder, name=name, organization=organization, agent=names)[0])
+    return added
 
 
 def add(

@@ -6,6 +6,8 @@ from datetime import date
 
 from mesh_bus.errors import MeshError
 from mesh_bus.nodes.dates import date_in
+from mesh_bus.nodes.lint import committed_text
+from mesh_bus.nodes.repo import is_repo
 from mesh_bus.nodes.saved import Saved, gap, open_saved
 from mesh_bus.nodes.sections import Field, Layout
 from mesh_bus.nodes.state import LARGEST, updated_fields
@@ -104,6 +106,10 @@ def _move_old_entries(view: View, state: Saved, text: str) -> bool:
     old = [entry for entry in layout.newest_entries()[KEPT:] if not (layout.closer and entry.end == len(text))]
     if not old:
         return False
+    committed = committed_text(view.root, "STATE.md")
+    moving = (text[entry.start : entry.end].replace("\r\n", "\n").strip() for entry in old)
+    if is_repo(view.root, view.hidden) and not all(entry in committed for entry in moving):
+        return False  # HISTORY.md would take the operator's uncommitted or ignored text into the commit
     try:
         history = open_saved(view, "HISTORY.md", LARGEST)
         if history.data == state.data:  # one is a link to the other

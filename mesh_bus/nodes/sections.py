@@ -215,11 +215,15 @@ def _classify(section: Section) -> None:
 
 
 def _retire_older_entries(sections: list[Section]) -> None:
-    """Of dated sections outside Recent Progress, only the newest still holds."""
-    newest = max((section.day for section in sections if section.day), default=None)
+    """Of dated sections that stand side by side, only the newest still holds. A blocker's date is just its age."""
+    inner = {id(child) for section in sections for child in section.children}
+    families = [section.children for section in sections if section.kind != "blockers"]
+    for siblings in (*families, [section for section in sections if id(section) not in inner]):
+        newest = max((section.day for section in siblings if section.day), default=None)
+        for section in siblings:
+            section.past |= bool(section.day and section.day != newest)
     retired = 0
     for section in sections:
-        section.past |= bool(section.day and section.day != newest)
         section.past |= section.start < retired
         if section.past and section.day:
             retired = max(retired, section.end)

@@ -25,6 +25,7 @@ class State:
     last_updated: date | None = None
     focus: str = ""
     next_actions: list[str] = field(default_factory=list)
+    dates: list[date] = field(default_factory=list, compare=False)  # all that could be that of its last update
 
 
 def read_state(text: str) -> State:
@@ -32,7 +33,8 @@ def read_state(text: str) -> State:
     evidence = _plain(blockers.evidence(layout), 300)
     focus = [_plain(each.value) for each in layout.labelled("current focus", "focus", "active focus", "working on")]
     stated = next((each for each in focus if not blockers.NOTHING.match(each)), "")
-    return State(bool(evidence), evidence, _last_updated(layout), stated, _next_actions(layout))
+    dates = _dates(layout)
+    return State(bool(evidence), evidence, max(dates, default=None), stated, _next_actions(layout), dates)
 
 
 def updated_fields(layout: Layout) -> list[Field]:
@@ -50,14 +52,14 @@ def _is_a_date(text: str) -> bool:
     return found is not None and found[1][0] < 12 and ":" not in text[: found[1][0]]
 
 
-def _last_updated(layout: Layout) -> date | None:
+def _dates(layout: Layout) -> list[date]:
     stated = [found[0] for each in updated_fields(layout) if (found := date_in(each.value))]
     # An agent may add an entry and forget the field.
     days = [day for day in (*stated, *(entry.day for entry in layout.entries)) if day]
     if not days and not stated:
         days = [found[0] for each in layout.labelled("date", "as of") if (found := date_in(each.value)) and found[0]]
         days = days[:1] or [section.day for section in layout.sections if section.day]
-    return max(days, default=None)
+    return days
 
 
 def _plain(text: str, width: int = 200) -> str:

@@ -189,9 +189,9 @@ class Session:
     def end(self, ending: Ending) -> None:
         self._ending = self._ending or ending
 
-    def run(self, argv: Sequence[str], stdin: bytes = b"") -> Result:
+    def run(self, argv: Sequence[str]) -> Result:
         self.acting()
-        result = self.place.run(argv, self.deadline, self.stop, stdin=stdin)
+        result = self.place.run(argv, self.deadline, self.stop)
         self.check()
         return result
 

@@ -1,49 +1,63 @@
 """Typed tasks that need no model: a program in the node, or a tool."""
 
 import json
+from collections import deque
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mesh_bus.adapters.contract import Cut, Failed
 from mesh_bus.config.tasks import TaskType
 from mesh_bus.errors import Refused
 from mesh_bus.nodes.leaks import without_secrets
-from mesh_bus.sandbox.view import read_inside
 from mesh_bus.sessions import guarded
-from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.outside import Ran
 
 if TYPE_CHECKING:
     from mesh_bus.sessions.session import Session
 
-_OUTPUT_BYTES = 64_000_000
+_OUTPUT_CHARACTERS = 64_000_000
+_LAST_LINES = 200  # kept beyond that, since the error is usually at the end
 _NOTES = 8000  # characters
 
 
 def run(session: "Session", task: TaskType, parameters: dict[str, Any], approved: Ran | None) -> None:
     """`approved` is the result of the task's tool, if the operator has just confirmed it."""
+    file = session.assignment.folder / "output.txt"
     try:
-        ran = _program(session, task.run, parameters) if task.run else approved
-        ran = ran or guarded.call(session, task.tool or "", parameters)
+        if task.run:
+            ok = _program(session, task.run, parameters, file)
+        elif ran := approved or guarded.call(session, task.tool or "", parameters):
+            file.write_text(session.scrub(ran.output), "utf-8", "replace")
+            ok = ran.ok
+        else:
+            return
     except Refused as error:
-        session.end(Ending("failed", str(error)))
-        return
-    if ran is None:
-        return
-    output, file = session.scrub(ran.output), session.assignment.folder / "output.txt"
-    file.write_text(output, errors="replace")
-    if ran.ok:
-        rest = f"\n[Cut here. All of it is in {file}.]" if len(output) > _NOTES else ""
-        session.finish_for_agent(
-            without_secrets(output[: 2 * _NOTES])[:_NOTES].strip() + rest or "It ran, and printed nothing."
-        )
-    else:
-        session.end(Ending("failed", f"The task failed, and its full output is in {file}"))
+        raise Failed(str(error)) from None
+    if not ok:
+        raise Failed(f"The task failed, and its full output is in {file}")
+    with file.open(encoding="utf-8") as printed:
+        output = without_secrets(printed.read(2 * _NOTES))
+    rest = f"\n[Cut here. All of it is in {file}.]" if len(output) > _NOTES else ""
+    session.finish_for_agent(output[:_NOTES].strip() + rest or "It ran, and printed nothing.")
 
 
-def _program(session: "Session", argv: tuple[str, ...], parameters: dict[str, Any]) -> Ran:
-    # Into a file, since what a command prints is only kept in part.
-    script = 'exec "$@" >"$MESH_BUS_MEMOS/output.txt" 2>&1'
-    result = session.run(["sh", "-c", script, "task", *argv], stdin=json.dumps(parameters).encode())
-    printed = read_inside(session.mailbox.folder, "output.txt", _OUTPUT_BYTES) or b""
-    (session.mailbox.folder / "output.txt").unlink(missing_ok=True)
-    output = printed.decode(errors="replace") + result.output
-    return Ran(not result.code, output + (f"\nExit code {result.code}." if result.code else ""))
+def _program(session: "Session", argv: tuple[str, ...], parameters: dict[str, Any], file: Path) -> bool:
+    written, beyond = 0, deque[str](maxlen=_LAST_LINES)
+    with file.open("w", encoding="utf-8") as output:
+
+        def keep(line: bytes) -> None:
+            nonlocal written
+            text = session.scrub(line.decode(errors="replace")) + "\n"
+            written += len(text)
+            (output.write if written <= _OUTPUT_CHARACTERS else beyond.append)(text)
+
+        session.acting()
+        merged, given = ["sh", "-c", 'exec "$@" 2>&1', "task", *argv], json.dumps(parameters).encode()
+        result = session.place.run(merged, session.deadline, session.stop, stdin=given, on_line=keep)
+        output.writelines(["[Lines are left out here.]\n", *beyond] if beyond else [])
+        output.write(session.scrub(result.output) + (f"Exit code {result.code}.\n" if result.code else ""))
+    try:
+        session.check()
+    except Cut as error:
+        raise type(error)(f"{error}, and its output is in {file}") from None
+    return not result.code
