@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import delivery, scale, sessions, soak
+from benchmarks import delivery, link, scale, sessions, soak
 
 PARTS = {
     "idle": delivery.idle,
@@ -13,6 +13,7 @@ PARTS = {
     "first-request": sessions.first_request,
     "latency-under-load": sessions.latency_under_load,
     "whole-session": sessions.whole_session,
+    "link": link.link,
     "scale": scale.scale,
 }
 ON_REQUEST = {"small": scale.small, "soak": soak.soak}

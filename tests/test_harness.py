@@ -220,3 +220,12 @@ def test_a_secret_in_a_memo_holds_the_work_and_stays_out_of_the_audit(mesh, sand
     assert "outgoing/x.md" in mesh.only(state="held")["reason"]
     assert mesh.names("infra/incoming") == []
     assert key not in mesh.git("home", "log", "-p")
+
+
+def test_no_rule_takes_a_lesson_to_another_node(mesh):
+    mesh.rules(
+        {"name": "tax", "match": {"subject": "*tax*"}, "to": "orchard"},
+        {"name": "careful", "match": {"subject": "*prices*"}, "action": "hold"},
+    )
+    mesh.cli("correct", "web", "Prices include tax")
+    assert [path.parent.name for path in mesh.root.glob("*/lessons-learned.md")] == ["web"]

@@ -35,7 +35,7 @@ class Clients:
                 organization = self._note(line.get("organization", UNKNOWN), node, folder, os.path.basename(folder))
                 since = spans.pop()[0] if same and spans[-1][1] == UNKNOWN else line["seq"]
                 spans.append((since, organization))
-        for entry in registry.nodes.values():
+        for entry in registry.whole.nodes.values():
             called = entry.name, str(entry.path), entry.path.name, entry.listed_path, *entry.aliases
             organization = self._note(entry.organization, *called)
             spans = self._spans.setdefault(entry.name, [(0, UNKNOWN)])

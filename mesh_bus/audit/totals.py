@@ -11,6 +11,7 @@ EVERY_NODE = "*"
 
 class Known(TypedDict):
     path: str
+    organization: NotRequired[str]
     auto: str  # what may run there unasked: "nothing", "tasks" or "everything"
     backlog: dict[str, bool]  # files that were there before the bus, and that it has not read yet
 
@@ -118,6 +119,9 @@ class Totals:
             case "node_learned" | "autonomy_changed":
                 backlog = dict.fromkeys(event["backlog"], True)
                 self.nodes[node] = Known(path=event["folder"], auto=event["auto"], backlog=backlog)
+                self.nodes[node]["organization"] = event.get("organization", "")
+            case "organization_changed":
+                self.nodes[node]["organization"] = event["organization"]
             case "node_renamed":
                 self._rename(event["was"], node)
             case "node_forgotten":

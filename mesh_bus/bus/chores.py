@@ -52,8 +52,11 @@ class Chores:
         return _DASHBOARD_EVERY
 
     def _exchange(self) -> float | None:
+        if not (wanted := self.bus.config.mesh.sync):
+            return None
         sync.exchange(self.bus)
-        return self.bus.config.mesh.sync.seconds if self.bus.config.mesh.sync else None
+        self.notify.nudge()
+        return wanted.seconds
 
     def close(self) -> str:
         """Do each for the last time. Returns why the audit could not be committed, or nothing."""

@@ -20,6 +20,8 @@ def learn_nodes(bus: Bus) -> None:
     for node in bus.config.registry.nodes.values():
         policy, known = bus.config.policy(node.name), bus.totals.nodes.get(node.name)
         auto = "nothing" if policy.autonomy != "auto" else "everything" if policy.agent else "tasks"
+        if known and known["path"] == str(node.path) and known.get("organization") != node.organization:
+            bus.store.record("organization_changed", None, node.name, organization=node.organization)
         if known is None or known["path"] != str(node.path):
             if not folders.trouble(node, known=False) and _opens(node):
                 _learn(bus, node, "node_learned", auto, _unread(bus, node))
@@ -53,7 +55,8 @@ def _unread(bus: Bus, node: Node) -> list[str]:
 
 
 def _learn(bus: Bus, node: Node, event: str, auto: str, backlog: list[str]) -> None:
-    bus.store.record(event, None, node.name, folder=str(node.path), auto=auto, backlog=backlog)
+    whose = node.organization  # for `audit export`, once the node has moved or gone
+    bus.store.record(event, None, node.name, folder=str(node.path), organization=whose, auto=auto, backlog=backlog)
     inbox = f"{node.path}/memos/incoming"
     for record in list(bus.ledger.open.values()) if auto != "nothing" or event == "node_learned" else ():
         if record.delivered and not record.host and os.path.dirname(record.path) == inbox and record.state != "running":

@@ -83,12 +83,16 @@ def add(
     if not folder.is_dir():
         raise MeshError(f"{folder} is not a folder. Give the path of an existing project.")
     with ExitStack() as undo:
-        undo.callback(add_node(config.registry.file, name, folder, organization, description, tags))
+        undo.callback(add_node(config.registry.file, name, folder, organization, description, tags, _host(config)))
         _set_policy(undo, home, name, agent, auto=auto)
         undo.pop_all()
     with operation(home) as bus:
         known = bus.totals.nodes.get(name)
         return name, len(known["backlog"]) if known else 0
+
+
+def _host(config: Config) -> str | None:
+    return config.mesh.link.host if config.mesh.link else None
 
 
 def _checked(home: Home, folder: Path, agent: Sequence[str]) -> Config:
@@ -151,7 +155,7 @@ def new(
     agent = agent or (_only_agent(config, name) if request else ())
     tags = list(dict.fromkeys([*([] if kind == "general" else [kind]), *tags]))
     with factory.building(folder, plan.files, f"Start a {kind} project"), ExitStack() as undo:
-        undo.callback(add_node(config.registry.file, name, folder, organization, description, tags))
+        undo.callback(add_node(config.registry.file, name, folder, organization, description, tags, _host(config)))
         _set_policy(undo, home, name, agent, auto=auto, oversees=oversees)
         memos = send(home, file_name("Write the brief"), request, run=True) if request else []
         undo.pop_all()

@@ -84,7 +84,8 @@ def correct(home: Home, node: str, text: str) -> list[Record]:
         to = [bus.router.find(node).name]
         data = compose(sender=None, to=to, subject=subject, body=quote(text), actions=[action], type=way.CORRECTION)
         approval = Approval(by=operator(), time=bus.store.now(), overrides=False)
-        records = way.post(bus, file_name(subject), data, by=operator(), approval=approval)
+        lifted = [f"rule:{rule.name}" for rule in bus.config.routes.rules]  # they would only ask the operator again
+        records = way.post(bus, file_name(subject), data, by=operator(), approval=approval, lifted=lifted)
         bus.store.flush()
         corrections.write_lessons(bus)
         return records

@@ -93,6 +93,11 @@ def explanation(story: dict[str, Any]) -> None:
         say("\n" + "\n".join(event(line) for line in story["events"] if tells(line)))
 
 
+def _remote(node: dict[str, Any]) -> str:
+    age = "no news" if node["news_seconds"] is None else f"as of {node['news_seconds']} s ago"
+    return f"{node['node']} on {node['host']}: {node['status']}, {age}"
+
+
 def status(now: dict[str, Any]) -> None:
     spend, lag, oldest = now["spend"], now["audit_lag"], now["oldest_waiting"]
     doing = f"{now['running']} session(s)" if now["running"] else "idle"
@@ -108,6 +113,7 @@ def status(now: dict[str, Any]) -> None:
             ),
             ("Unaccounted", f"{now['unaccounted']} processes"),
             ("Nodes", now["nodes"]),
+            *(("Remote", _remote(node)) for node in now["remote_nodes"]),
             ("Memos", ", ".join(f"{count} {state}" for state, count in now["counts"].items() if count) or "none"),
             ("Not read yet", now["unread"] or None),
             ("Other files", f"{now['other_files']} in memo folders, left alone" if now["other_files"] else None),

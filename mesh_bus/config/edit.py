@@ -25,16 +25,17 @@ def add_node(
     organization: str | None,
     description: str = "",
     tags: Sequence[str] = (),
+    host: str | None = None,
 ) -> Callable[[], None]:
     """The path is written as given: `~` stays, and a relative one is relative to the registry. Returns its undo."""
     given = {"path": str(path), "organization": organization, "description": description, "tags": list(tags)}
     entry = {key: value for key, value in given.items() if value}
     with _editing(registry_file) as old:
-        before = parse_registry(registry_file, old)
-        if taken := before.named(name):
+        before = parse_registry(registry_file, old, host)
+        if taken := before.whole.named(name):
             raise MeshError(f"{registry_file} already has a node called {taken.name}. Choose another name.")
         new = _rewritten(registry_file, old, lambda root: _with_node(root, name, entry))
-        after = parse_registry(registry_file, new)
+        after = parse_registry(registry_file, new, host)
         if after.nodes.keys() != {*before.nodes, name}:
             cause = after.problems[-1].partition("entry skipped: ")[2] if after.problems else "it would not read back"
             raise MeshError(f"Cannot add {name!r} to {registry_file}: {cause}.")

@@ -10,7 +10,7 @@ from pydantic_core import core_schema
 from mesh_bus import disk
 from mesh_bus.config.home import Home
 from mesh_bus.config.mesh import Mesh
-from mesh_bus.config.registry import _Entry
+from mesh_bus.config.registry import Entry
 from mesh_bus.config.routes import Routes
 
 NAMES = ("mesh", "registry", "routes")
@@ -66,7 +66,8 @@ def _converts(validator: Callable[..., object], value: object) -> bool:
 
 
 def _registry() -> JsonSchemaValue:
-    keyed = _Entry.model_json_schema(schema_generator=_AsLoaded) | {"title": "Node", "required": ["path"]}
+    keyed = Entry.model_json_schema(schema_generator=_AsLoaded) | {"title": "Node", "required": []}
+    keyed["anyOf"] = [{"required": ["path"]}, {"required": ["host"]}]
     nodes = {"type": ["array", "null"], "items": {"allOf": [{"$ref": "#/$defs/Node"}], "required": ["name"]}}
     by_name = {"type": "object", "additionalProperties": {"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "string"}]}}
     under_projects = {"type": "object", "properties": {"projects": {"anyOf": [nodes, by_name]}}}

@@ -58,7 +58,7 @@ class Registry:
         return {name.casefold(): node for name, node in self.nodes.items()}
 
 
-class _Entry(BaseModel):
+class Entry(BaseModel):
     """Unknown keys are ignored: other tools keep their own in this file."""
 
     name: Text
@@ -114,9 +114,9 @@ def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry
             if lives_on and lives_on != host:
                 node = _remote_node(raw, lives_on, file, spellings)
             else:
-                node = _node(_Entry.model_validate(raw), file, spellings)
+                node = _node(Entry.model_validate(raw), file, spellings)
         except ValidationError as error:
-            inner, problem = complaint(_Entry, error)
+            inner, problem = complaint(Entry, error)
             skipped.append((document.line(place + inner), problem))
             continue
         if other := taken.get(node.name.casefold()):
@@ -157,12 +157,12 @@ def _keyed(name: str, entry: object) -> dict[str, object]:
 
 def _remote_node(raw: dict[str, Any], host: str, file: Path, spellings: dict[str, str]) -> Node:
     """Its path is only one more way to address it. In its place goes one that is no folder of this machine."""
-    node = _node(_Entry.model_validate(raw | {"path": raw.get("path") or "."}), file, spellings)
+    node = _node(Entry.model_validate(raw | {"path": raw.get("path") or "."}), file, spellings)
     listed = node.listed_path if raw.get("path") else ""
     return replace(node, host=host, path=Path(f"/{host}:/{node.name}"), listed_path=listed)
 
 
-def _node(entry: _Entry, file: Path, spellings: dict[str, str]) -> Node:
+def _node(entry: Entry, file: Path, spellings: dict[str, str]) -> Node:
     path = os.path.join(os.path.dirname(file), os.path.expanduser(entry.path))
     organization = entry.organization or OWN + entry.name
     return Node(

@@ -18,6 +18,7 @@ Verdict = Literal["deliver", "hold", "reject"]
 Crossings = Collection[frozenset[str]]  # pairs of nodes already approved in this thread
 
 OPERATOR = "operator"  # what a rule's `from` calls a sender that is no node
+ABOUT_ITS_NODE = ("correction", "rule_change")  # types that change their recipient's rules, so are never redirected
 _SUMMARIZED = 4
 
 
@@ -235,7 +236,8 @@ class _Case:
 
     def route(self, addressed: Party, cc: bool) -> Route | None:
         rules = self.matching(addressed)
-        redirect = None if any(rule.action == "reject" for rule in rules) else self.redirect(rules)
+        stays = self.memo.type.lower() in ABOUT_ITS_NODE and not isinstance(addressed, str)
+        redirect = None if stays or any(rule.action == "reject" for rule in rules) else self.redirect(rules)
         node = self.target(redirect) if redirect else addressed
         if isinstance(node, str):
             return None

@@ -39,7 +39,7 @@ def needed(config: Config) -> dict[str, str]:
         uses |= {variable: f"tool {name}" for way in tool.ways for variable in (*way.env, *way.requires.variables)}
     for name, agent in mesh.agents.items():
         uses |= {variable: f"agent {name}" for variable in (key_of(agent, config.home), *agent.env) if variable}
-    return uses
+    return uses | ({mesh.link.password_env: "`link:`"} if mesh.link else {})
 
 
 def key_of(agent: Agent, home: Home) -> str | None:
