@@ -157,9 +157,14 @@ PHASES = {"routing": Routing(), "approval": Approval(), "answer": Answer()}
 
 
 def copy(source, target):
-    """Memos are linked, since their stamps hold their inodes."""
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(source, target, copy_function=lambda a, b: (os.link if "/incoming/" in a else shutil.copy2)(a, b))
+    """The bus knows memos and nodes by their inodes, so memos are linked and the top folders stay."""
+    for path in target.glob("*/*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def file(old, new):
+        (os.link if "/incoming/" in old else shutil.copy2)(old, new)
+
+    shutil.copytree(source, target, copy_function=file, dirs_exist_ok=True)
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +176,7 @@ def told(tmp_path_factory):
         shutil.rmtree(story.mesh.root / repo / ".git/hooks", ignore_errors=True)  # samples, and slow to copy
     for name, phase in PHASES.items():
         copy(story.mesh.root, folder / name)
-        copy(folder / name, story.mesh.root)  # a copy takes a few more operations
+        copy(folder / name, story.mesh.root)  # counted from a copy, as each fault starts from one
         phase.prepare(story)
         operations[name] = story.run(lambda phase=phase: phase.act(story, daemon.Daemon))
         phase.check(story, 0)
@@ -222,7 +227,6 @@ def test_a_failed_operation_loses_nothing_doubles_nothing_and_runs_nothing_twice
     [
         pytest.param("EIO", "mkdir", "web/memos/archive", id="what it wrote is not sent twice"),
         pytest.param("EIO", "write", '{"seq"', id="the answer is read again"),
-        pytest.param("EIO", "git", "year.txt", id="a new file is still the session's"),
         pytest.param("crash", "rename", "/home/.run/.mesh-bus-", id="no draft is left"),
         pytest.param("ENOSPC", "git", "working-tree-encoding", id="a commit is not tried without end"),
     ],
@@ -230,3 +234,9 @@ def test_a_failed_operation_loses_nothing_doubles_nothing_and_runs_nothing_twice
 def test_the_faults_that_are_hardest_to_survive(told, fault, kind, part):
     story, operations = told
     fail_at(story, "answer", fault, first(operations["answer"], kind, part))
+
+
+def test_a_new_file_is_committed_even_if_git_could_not_be_asked_about_it(told):
+    story, operations = told
+    fail_at(story, "answer", "EIO", first(operations["answer"], "git", "year.txt"))
+    assert story.mesh.git("web", "status", "--porcelain") == " M README.md\n"
