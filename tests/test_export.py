@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from contextlib import closing
 
 import pytest
 import yaml
@@ -11,7 +10,6 @@ from conftest import FINISH, memo
 from markdown_it import MarkdownIt
 
 from mesh_bus.audit import export
-from mesh_bus.audit.store import Store
 from mesh_bus.audit.trail import trail
 from mesh_bus.bus import triggers, way
 from mesh_bus.config.home import Home
@@ -31,11 +29,6 @@ def send(mesh, **parts):
 
 def register(mesh, *entries):
     mesh.write(mesh.home / "registry.yaml", yaml.safe_dump(list(entries)))
-
-
-def belongs(mesh, node, organization):
-    with closing(Store(Home(mesh.home))) as store, store.transaction():
-        store.record("organization_changed", None, node, organization=organization)
 
 
 def test_a_trail_has_the_memo_its_approval_agent_cost_and_commit_and_no_other_clients(mesh, model):
@@ -96,10 +89,7 @@ def test_a_node_that_moved_or_was_removed_leaves_its_past_with_the_client_it_had
     web, _, books, orchard = mesh.registry
     (old,) = send(mesh, subject="Mast repairs")
     send(mesh, to="infra", subject="Anchor chain")
-    for node in ("web", "infra"):
-        belongs(mesh, node, "harbor")
     register(mesh, web | {"organization": "orchard"}, books, orchard)
-    belongs(mesh, "web", "orchard")
     triggers.reject(Home(mesh.home), [old.id], "the mast is gone")
     send(mesh, subject="Pear prices", extra="\nAs infra did.")
     harbor, orchard = exported(mesh, "harbor"), exported(mesh, "orchard")

@@ -240,3 +240,13 @@ def test_a_new_file_is_committed_even_if_git_could_not_be_asked_about_it(told):
     story, operations = told
     fail_at(story, "answer", "EIO", first(operations["answer"], "git", "year.txt"))
     assert story.mesh.git("web", "status", "--porcelain") == " M README.md\n"
+
+
+def test_a_crash_while_the_protected_files_are_noted_loses_none_of_the_sessions_work(told):
+    story, operations = told
+    noting = (
+        number
+        for number, (_, what) in enumerate(operations["answer"], 1)
+        if what.endswith("protected.json") or (what.startswith("b'[") and not what.startswith("b'[\"/"))
+    )
+    fail_at(story, "answer", "crash", next(noting))

@@ -268,31 +268,31 @@ def test_an_ignored_memo_is_not_committed(node, begin):
 def encrypted(node):
     by_hand(node, "config", "filter.crypt.clean", ROT13)
     by_hand(node, "config", "filter.crypt.smudge", ROT13)
-    return commit_all(node, {".gitattributes": "*.key filter=crypt\n", "x.key": "secret\n"})
+    return commit_all(node, {".gitattributes": "*.vault filter=crypt\n", "x.vault": "secret\n"})
 
 
 @both_ways
 def test_an_encrypted_file_is_committed_encrypted_and_no_ciphertext_is_in_the_diff(encrypted, begin, tools):
     work = begin(encrypted)
-    commit(encrypted, session(work, encrypted, {"x.key": "abc\n"}, tools))
-    assert by_hand(encrypted, "cat-file", "blob", "HEAD:x.key") == "nop\n"
+    commit(encrypted, session(work, encrypted, {"x.vault": "abc\n"}, tools))
+    assert by_hand(encrypted, "cat-file", "blob", "HEAD:x.vault") == "nop\n"
     text = (work.folder / "changes.diff").read_text()
-    assert "x.key" in text and "frperg" not in text
+    assert "x.vault" in text and "frperg" not in text
 
 
 @both_ways
 @pytest.mark.parametrize("rules", ["", None])
 def test_dropping_a_filter_does_not_get_a_file_committed_in_clear(encrypted, begin, tools, rules):
-    edits = {".gitattributes": rules, "x.key": "abc\n", "new.key": "abc\n", "a": "1\n"}
+    edits = {".gitattributes": rules, "x.vault": "abc\n", "new.vault": "abc\n", "a": "1\n"}
     changes = session(begin(encrypted), encrypted, edits, tools)
     _, left_out = commit(encrypted, changes)
     assert committed(encrypted) == {"a"}
-    assert {*left_out, *changes.mixed} == {".gitattributes", "new.key", "x.key"}
+    assert {*left_out, *changes.mixed} == {".gitattributes", "new.vault", "x.vault"}
 
 
 def test_a_filter_that_the_operator_has_not_committed_yet_cannot_be_dropped_either(node, begin):
-    put(node, {".gitattributes": "*.key filter=crypt\n"})
-    assert not session(begin(node), node, {".gitattributes": "", "new.key": "abc\n"}, False).files
+    put(node, {".gitattributes": "*.vault filter=crypt\n"})
+    assert not session(begin(node), node, {".gitattributes": "", "new.vault": "abc\n"}, False).files
 
 
 def test_links_are_saved_and_shown_as_links(node, begin, tmp_path):

@@ -10,7 +10,7 @@ from mesh_bus.audit.totals import Totals
 from mesh_bus.errors import MeshError
 
 _FIELDS = frozenset(field.name for field in fields(Record))
-_ASKED = ("state", "holds", "sha", "question")
+_ASKED = ("state", "holds", "sha", "question", "detail")
 _BIRTHS = ("received", "copied")
 
 

@@ -145,7 +145,13 @@ class Dispatcher:
             return None
         approval = record.approval
         authority = f"approved by {approval['by']} at {approval['time']}" if approval else "autonomy: auto in mesh.yaml"
-        facts = {"state": "running", "reason": f"{agent} is working on it.", "sessions": [*record.sessions, session]}
+        facts: dict[str, object] = {
+            "state": "running",
+            "reason": f"{agent} is working on it.",
+            "sessions": [*record.sessions, session],
+        }
+        if bus.config.policy(node).oversees:  # `audit export` must know, whatever the config says by then
+            facts |= {"oversees": True}
         bus.store.record("session_started", record.id, node, session=session, agent=agent, authority=authority, **facts)
         return assignment
 
@@ -171,7 +177,9 @@ class Dispatcher:
         settle.settle(bus, session, outcome)
         self.wake()
         self._commit(node)
-        if outcome.ending.kind == "passed" and not assignment.approved_draft:  # so the node's checks have just passed
+        # Only if the node's checks have just passed on the very files that were committed.
+        whole = outcome.changes and not outcome.changes.mixed
+        if outcome.ending.kind == "passed" and whole and not assignment.approved_draft:
             node_git.push(bus, node)
 
     def _commit(self, node: str) -> None:

@@ -75,7 +75,9 @@ def _reconsider(bus: Bus, record: Record) -> None:
     if record.away or (record.host and not record.path):
         return  # its route is settled, and it has no file to be read again
     folder = bus.folder_of(record.path)
-    if folder is None:
+    if folder is None and (path := _relocated(bus, record)):
+        restate(bus, record, "relocated", path=path, stamp="")  # the scan reads it, and sees whether it has changed
+    elif folder is None:
         why = f"{record.path} is in no watched folder now: mend the registry, or `mesh-bus reject {record.id}`"
         restate(bus, record, holds={"missing": why} | setbacks(record))
     elif files.stamp(record.path) != record.stamp:
@@ -86,6 +88,15 @@ def _reconsider(bus: Bus, record: Record) -> None:
         way.route_again(bus, record)
     else:
         restate(bus, record)
+
+
+def _relocated(bus: Bus, record: Record) -> str | None:
+    """Where a memo is now if its node or the home has moved, as to a new machine."""
+    owner, part = record.node if record.delivered else record.origin, os.path.basename(os.path.dirname(record.path))
+    node = bus.config.registry.nodes.get(owner) if owner else None
+    folder = f"{node.path}/memos/{part}" if node else None if owner else bus.config.inbox
+    path = f"{folder}/{way.name_of(record)}"
+    return path if bus.folder_of(path) and path not in bus.ledger.by_path and files.stamp(path) else None
 
 
 def _may_be_held(bus: Bus, record: Record) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from mesh_bus import disk
 from mesh_bus.audit import history, reading
 from mesh_bus.audit.record import CLOSED, OPEN
 from mesh_bus.audit.totals import EVERY_NODE
@@ -97,9 +98,18 @@ def _files(bus: Bus) -> tuple[int, int]:
     return unread, other
 
 
+def _conflict_copies(bus: Bus) -> Iterator[str]:
+    for folder in (*bus.folders, bus.home.questions / "open"):
+        for name in folders.names_in(str(folder)):
+            if name.endswith(".md") and f"{folder}/{name}" not in bus.ledger.by_path and disk.is_conflict_copy(name):
+                remedy = "merge it into the original or rename it, or else delete it"
+                yield f"{folder}/{name} is a sync tool's conflict copy, and is not read: {remedy}."
+
+
 def problems_in(bus: Bus) -> Iterator[str]:
     totals = bus.totals
     yield from bus.config.problems
+    yield from _conflict_copies(bus)
     for node in bus.config.registry.nodes.values():
         if trouble := folders.trouble(node, known=node.name in totals.nodes):
             yield f"{trouble}."

@@ -129,6 +129,7 @@ def load(home: Home, *, remember: bool = False) -> Config:
         registry = replace(registry, news=home.run / "link")
     routes = reading.read(home.routes, parse_routes)
     problems = (*reading.broken, *registry.problems, *_strangers(home, mesh, registry, routes))
+    problems += tuple(_conflict_copies(home.mesh, registry.file, home.routes))
     return Config(home, mesh, registry, routes, problems, tuple(reading.broken), reading.usable)
 
 
@@ -184,6 +185,16 @@ def _contents(file: Path, *, required: bool, remembered: bool) -> bytes:
     if remembered and not data.strip():
         raise ConfigError(file, None, f"is empty; {remedy}")
     return data
+
+
+def _conflict_copies(*files: Path) -> Iterator[str]:
+    """A rule or a limit that was saved on another machine may be in such a copy only."""
+    for file in files:
+        with suppress(OSError):
+            for name in sorted(os.listdir(file.parent)):
+                if name.startswith(file.stem) and name.endswith(file.suffix) and disk.is_conflict_copy(name):
+                    remedy = f"merge it into {file.name}, then delete it"
+                    yield f"{file.parent / name} is a sync tool's conflict copy, and is not in force: {remedy}"
 
 
 def _strangers(home: Home, mesh: Mesh, registry: Registry, routes: Routes) -> Iterator[str]:

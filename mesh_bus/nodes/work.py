@@ -19,6 +19,7 @@ from mesh_bus.nodes.mirror import Seen
 from mesh_bus.nodes.repo import find_repo
 from mesh_bus.nodes.survey import Survey, is_committed, survey
 from mesh_bus.sandbox.nofollow import open_folder
+from mesh_bus.text import decode
 
 __all__ = ["Changes", "Work", "commit_work"]
 
@@ -156,6 +157,12 @@ class Work:
     def before_process(self) -> None:
         """A process is about to run in the node. From now on, an edit to a clean file counts as the session's."""
         self._process_ran = True
+
+    def saved_text(self, path: str) -> str | None:
+        """A file as it was before the session, if it had to be saved because HEAD does not have it so."""
+        seen = self._earlier(only_written=False).get(path)
+        data = diff.saved_side(self._mirror, seen.fingerprint) if seen else None
+        return decode(data) if isinstance(data, bytes) else None
 
     def changed_so_far(self) -> list[str]:
         """The files that this memo's sessions have changed, less those that git ignores."""

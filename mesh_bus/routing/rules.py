@@ -22,7 +22,8 @@ class Matcher:
         match = rule.match
         self.rule = rule
         self.about_parties_only = not (match.subject or match.type or match.priority or match.file)
-        self._subject, self._type = _compiled(match.subject), _compiled(match.type)
+        subjects = (" ".join(glob.split()) for glob in match.subject)  # spaced as a memo's subject is
+        self._subject, self._type = _compiled(subjects), _compiled(match.type)
         self._priority, self._file = _compiled(match.priority), _compiled(match.file)
         self._sender, self._to = _Parties(match.sender), _Parties(match.to)
 

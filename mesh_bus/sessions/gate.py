@@ -61,7 +61,8 @@ def _lint(session: "Session") -> list[str]:
     changed = work.changed_so_far()
 
     def earlier(path: str) -> str:
-        return committed_text(view.root, path)
+        saved = work.saved_text(path)
+        return committed_text(view.root, path) if saved is None else saved
 
     faults = [str(each) for each in lint(view, changed, earlier) if each.kind != "missing"]
     for path in filterfalse(is_secret_file, changed):  # the daemon's own keys, whatever form they have

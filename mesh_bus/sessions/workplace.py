@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from mesh_bus import disk
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.nodes.repo import obeyed_paths
@@ -88,7 +89,8 @@ class Workplace:
     def jail(self) -> spawn.Jail:
         self.work.before_process()
         before = protected.survey(self.view)
-        self._survey.write_text(json.dumps(sorted(before)))  # also the sign, after a crash, that a process ran
+        # Also the sign, after a crash, that a process ran.
+        disk.replace(self._survey, json.dumps(sorted(before)).encode())
         return jail_for(self._config, self._node, self.view, self.home.marker(self.session), before)
 
     def run(

@@ -1,0 +1,51 @@
+"""A home and its nodes as each released format stored them. Every later version must open them whole.
+
+Never write these archives again: add one for each new format version.
+"""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import FINISH, Mesh
+
+from mesh_bus.audit.journal import FORMAT
+from mesh_bus.audit.store import Store
+from mesh_bus.config.home import Home
+from mesh_bus.demo.scripted import call, steps
+
+
+@pytest.mark.parametrize("cached", [True, False])
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_home_opens_whole_in_a_new_place_and_goes_on(tmp_path, model, version, cached):
+    mesh = Mesh(tmp_path, nodes={})
+    archive = Path(__file__).parent / f"fixtures/format-{version}.tar.gz"
+    subprocess.run(["tar", "-C", tmp_path, "--no-same-owner", "-xzf", archive], check=True)
+    if not cached:
+        shutil.rmtree(mesh.home / ".run")
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    assert mesh.json("audit", "verify")["lines"] == expected["lines"]
+    mesh.once()
+    assert [{key: row[key] for key in expected["memos"][0]} for row in mesh.rows()] == expected["memos"]
+    assert mesh.json("status")["paused_nodes"] == ["books"]
+    mesh.cli("approve", mesh.only(subject="Across the boundary")["id"])
+    assert mesh.names("orchard/incoming") == ["m.md"]
+    if cached:
+        model.script = steps([call("tick_action", number=2), *FINISH])
+        mesh.agent(model, "web", autonomy="ask")
+        mesh.cli("answer", mesh.only(subject="Paint")["id"], "Teal")
+        mesh.once()
+        assert mesh.only(subject="Paint")["state"] == "done"
+        assert "[x] Buy a brush" in model.requests[0].prompt
+
+
+def test_a_later_format_is_refused(mesh):
+    store = Store(Home(mesh.home))
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("store", "totals"):
+            patch.setattr(f"mesh_bus.audit.{module}.FORMAT", FORMAT + 1)
+        with store.transaction():
+            store.record("paused", by="a later version")
+    assert "Upgrade mesh-bus" in mesh.cli("run", "--once", code=1)
