@@ -35,8 +35,10 @@ def status(home: Home) -> dict[str, Any]:
     counts = Counter(each["state"] for each in rows) + Counter(totals.closed)
     oldest = min((each for each in rows if each["state"] == "waiting"), key=lambda each: each["since"], default=None)
     early = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.archived_early()]
-    unread, other = _files(bus)
+    unread, other, conflicts = _files(bus)
     problems = [*problems_in(bus), *(f"Memo {each['id']} was archived early: {each['path']}" for each in early)]
+    remedy = "merge it into the original or rename it, or else delete it"
+    problems += (f"{path} is a sync tool's conflict copy, and is not read: {remedy}." for path in conflicts)
     if strays:
         problems.append(f"Session processes with no record are alive ({strays}): `mesh-bus stop` ends them.")
     return {
@@ -84,9 +86,12 @@ def _lag(bus: Bus) -> dict[str, float]:
     return {"lines": lines, "seconds": round(max(age, 0), 1)}
 
 
-def _files(bus: Bus) -> tuple[int, int]:
-    """How many memos in the watched folders are not read yet, and how many files there are no memos."""
+def _files(bus: Bus) -> tuple[int, int, list[str]]:
+    """How many memos in the watched folders are not read yet, how many files there are no memos, and which of
+    those are conflict copies."""
     unread = other = 0
+    questions = f"{bus.home.questions}/open"
+    conflicts = [f"{questions}/{name}" for name in folders.names_in(questions) if disk.is_conflict_copy(name)]
     for folder in bus.folders:
         for name in folders.names_in(folder):
             if f"{folder}/{name}" in bus.ledger.by_path:
@@ -95,21 +100,13 @@ def _files(bus: Bus) -> tuple[int, int]:
                 unread += 1
             else:
                 other += not name.startswith(".") and name.lower() not in ("readme.md", "manifest.md")
-    return unread, other
-
-
-def _conflict_copies(bus: Bus) -> Iterator[str]:
-    for folder in (*bus.folders, bus.home.questions / "open"):
-        for name in folders.names_in(str(folder)):
-            if name.endswith(".md") and f"{folder}/{name}" not in bus.ledger.by_path and disk.is_conflict_copy(name):
-                remedy = "merge it into the original or rename it, or else delete it"
-                yield f"{folder}/{name} is a sync tool's conflict copy, and is not read: {remedy}."
+                conflicts += [f"{folder}/{name}"] if name.endswith(".md") and disk.is_conflict_copy(name) else []
+    return unread, other, conflicts
 
 
 def problems_in(bus: Bus) -> Iterator[str]:
     totals = bus.totals
     yield from bus.config.problems
-    yield from _conflict_copies(bus)
     for node in bus.config.registry.nodes.values():
         if trouble := folders.trouble(node, known=node.name in totals.nodes):
             yield f"{trouble}."
