@@ -344,7 +344,8 @@ def test_link_config_keeps_its_secrets_private_and_unchanged(hosts):
     server, folder = hosts.server, hosts.root / "link"
     before = hosts.password("laptop"), (folder / "link.pem").read_bytes()
     written = server.json("link", "config", "--out", folder, "--host", "Phone")
-    assert (list(written["passwords"]), written["listen"]) == (["laptop", "phone", "server"], f"127.0.0.1:{hosts.port}")
+    hosts_given = ["laptop", "phone", "server", "shed"]  # the last, only when the fixture ran it
+    assert (list(written["passwords"]), written["listen"]) == (hosts_given, f"127.0.0.1:{hosts.port}")
     assert before == (hosts.password("laptop"), (folder / "link.pem").read_bytes())
     assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir() if file.name != "link.pem"} == {0o600}
     assert "certificate (new)" in server.cli("link", "config", "--out", folder, "--address", "server.example.com")
@@ -366,3 +367,20 @@ def test_host_means_nothing_without_a_link_and_a_link_needs_a_password(mesh):
         mesh.config["link"] = given
         mesh.save()
         assert problem in load(Home(mesh.home)).problems[0]
+
+
+def test_the_receiver_holds_what_it_has_already_or_cannot_place(hosts):
+    laptop, server = hosts.up()
+    twice = memo("infra", "By hand", sender="web")
+    server.drop(twice, into="infra/incoming")
+    laptop.drop(twice, into="web/incoming")
+    hears(server, "already", state="held")
+    assert server.names("infra/incoming") == ["m.md"]
+
+    with (laptop.home / "registry.yaml").open("a") as registry:
+        registry.write("- {name: late, organization: harbor, host: server}\n")
+    laptop.drop(memo("late", "Too early"), "late.md")
+    held = hears(server, "not in the registry", state="held")
+    until((server.inbox / "late.md").exists)
+    server.drop(memo("books", "Too early"), "late.md")
+    assert server.wait(to="books", state="waiting")["id"] == held["id"]

@@ -30,7 +30,7 @@ def test_a_memo_is_worked_archived_and_committed_beside_the_operators_work(mesh,
     assert "Did it." in archived.partition("## Completion Notes")[2]
     assert mesh.names("web/incoming") == []
     shown = mesh.git("web", "show", "--name-only", "--format=%s").splitlines()
-    assert shown == ["Memo: Fix $(it) `now`", "", "footer.html", "memos/archive/m.md"]
+    assert shown == ["Memo: Fix $(it) `now`", "", "STATE.md", "footer.html", "memos/archive/m.md"]
     assert mesh.git("web", "status", "--porcelain") == status
     (ended,) = mesh.events("session_ended")
     assert (Path(ended["kept"]) / "shared").read_text() == "The operator's.\n"

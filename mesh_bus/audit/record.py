@@ -83,6 +83,8 @@ class Record:
     heard: int = 0  # the newest receipt
     notes: str | None = None  # its Completion Notes, if they may cross
     via: str = ""  # the host that sent it
+    redirected: bool = False  # by a rule of the host that sends it
+    by_hand: bool = False  # that host found it in a node's inbox
     bound_for: str = ""  # the recipient that was chosen there
     waits: bool = False  # work there waits for it
     allowance: int = 0  # the sessions that came with it, less any that went back `unused`

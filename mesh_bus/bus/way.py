@@ -22,6 +22,8 @@ from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line
 
 CORRECTION = "correction"  # the type of a memo that is also a lesson, if it comes from the coordinator's inbox
+_HEADERS = ("type", "author", "address", "subject", "priority")
+_SHARED = (*_HEADERS, "sha", "original", "place", "origin", "unasked", "approval", "lifted")  # by its copies
 
 
 def new_id() -> str:
@@ -53,7 +55,7 @@ def post(bus: Bus, name: str, data: bytes, **facts: object) -> list[Record]:
 def receive_edit(bus: Bus, record: Record, content: bytes | Unreadable, **facts: object) -> None:
     """Take in a change that somebody made to a memo. It keeps its id, and loses its approval."""
     memo, described = _describe(bus, content)
-    described = dict.fromkeys(("type", "author", "address", "subject", "priority"), "") | described
+    described = dict.fromkeys(_HEADERS, "") | described
     was_from, was_to = record.author, record.address
     holds = setbacks(record) | ({"unreadable": str(memo)} if isinstance(memo, Unreadable) else {})
     restate(bus, record, "edited", approval=None, lifted=[], granted=False, holds=holds, **described, **facts)
@@ -66,6 +68,8 @@ def receive_edit(bus: Bus, record: Record, content: bytes | Unreadable, **facts:
             served = [node for node in named if node != record.node] if record.address == was_to else []
             facts = {"delivered": False, "served": served, "place": here.place, "origin": here.node}
             restate(bus, record, "readdressed", **facts)
+    elif record.place == "link" and not record.delivered and record.address != was_to:  # parked, and mended here
+        restate(bus, record, "readdressed", place="inbox")
     route(bus, record, memo, content)
 
 
@@ -150,7 +154,7 @@ def _route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
 
 def _decide(bus: Bus, record: Record, memo: Memo) -> Decision:
     if record.place == "link":
-        claim = Claim(record.via, record.sender, record.bound_for, record.cc)
+        claim = Claim(record.via, record.sender, record.bound_for, record.cc, record.redirected)
         return bus.router.admit(memo, name_of(record), claim, record.lifted, bus.crossings(record))
     origin = Origin(record.place, record.origin)
     if record.about:  # it has other clients' headers, so no rule may send it anywhere but to the overseer
@@ -203,7 +207,8 @@ def _memos_of(bus: Bus, node: str) -> str:
 
 def _carried_by_hand(bus: Bus, record: Record, data: bytes, route: Route) -> bool:
     """People put a copy in each recipient's inbox, and keep copies of what they sent in outgoing/."""
-    if "duplicate" in record.lifted or _is_home(record, route) or not (record.unasked or record.place == "incoming"):
+    suspect = record.unasked or record.by_hand or record.place == "incoming"
+    if "duplicate" in record.lifted or _is_home(record, route) or not suspect:
         return False
     memos, name = _memos_of(bus, route.node), name_of(record)
     if record.unasked:
@@ -223,20 +228,7 @@ def _stage(bus: Bus, record: Record, memo: Memo, data: bytes, route: Route, *, o
 
 def _copy(bus: Bus, record: Record, route: Route) -> Record:
     """Give one recipient of several a memo of its own."""
-    shared = (
-        "sha",
-        "original",
-        "author",
-        "address",
-        "subject",
-        "priority",
-        "type",
-        "place",
-        "origin",
-        "unasked",
-        "approval",
-    )
-    facts = {key: getattr(record, key) for key in (*shared, "lifted")}
+    facts = {key: getattr(record, key) for key in _SHARED}
     if record.thread != record.id:
         facts["thread"] = record.thread
     if route.node in bus.config.registry.remote:
@@ -281,6 +273,7 @@ def _queue_for_link(bus: Bus, record: Record, route: Route, facts: dict[str, obj
     host = bus.config.registry.remote[route.node].host
     if f"boundary:{route.node}" in record.lifted:
         facts["crossed"] = True
+    facts["redirected"] = any(rule.to and rule.name == route.rule for rule in bus.config.routes.rules)
     facts |= {"host": host, "leg": "queued", "cc": route.cc, "reason": f"It waits to go to host {host}."}
     restate(bus, record, "queued", node=route.node, holds=setbacks(record), **facts)
 

@@ -28,7 +28,13 @@ def add_node(
     host: str | None = None,
 ) -> Callable[[], None]:
     """The path is written as given: `~` stays, and a relative one is relative to the registry. Returns its undo."""
-    given = {"path": str(path), "organization": organization, "description": description, "tags": list(tags)}
+    given = {
+        "path": str(path),
+        "organization": organization,
+        "description": description,
+        "tags": list(tags),
+        "host": host,
+    }
     entry = {key: value for key, value in given.items() if value}
     with _editing(registry_file) as old:
         before = parse_registry(registry_file, old, host)

@@ -36,6 +36,7 @@ class Claim:
     sender: str | None
     to: str
     cc: bool
+    redirected: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,17 +103,26 @@ class Router:
         """The decision for a memo from another host, which has already chosen its one recipient."""
         node, sender = self.registry.named(claim.to), self.registry.named(claim.sender or "")
         try:
-            if not claim.sender:  # it is the operator's only if its From names no node
-                sender = Reader(self._addresses, memo, "inbox", None, tuple).author()
+            author = Reader(self._addresses, memo, "outgoing" if sender else "inbox", sender, tuple).author()
         except Unaddressed as trouble:
-            return Decision(None, (), (), str(trouble))
+            if not claim.sender:
+                return Decision(None, (), (), str(trouble))
+            author = None
+        sender = sender if claim.sender else author  # it is the operator's only if its From names no node
         if (claim.sender or sender) and not (sender and sender.host == claim.host):
             name = sender.name if sender else claim.sender
             return Decision(None, (), (), f"Its sender {name} does not live on host {claim.host}, which sent it.")
-        if not node or node.host:
+        if not node:
+            why = f"Its recipient {claim.to} is not in the registry of the host that got it; add it there."
+            return Decision(claim.sender, (), ("address",), why)
+        if node.host:
             return Decision(claim.sender, (), (), f"Its recipient {claim.to} does not live on the host that got it.")
         fitting = [self._kept_here(each, sender) for each in self._matchers if each.fits(memo, file_name)]
-        case = _Case(self, memo, Envelope(sender, sender, [node], []), sender, None, fitting, lifted, crossings)
+        if claim.redirected:
+            fitting = [each for each in fitting if each.rule.to in (None, claim.to) or each.rule.action != "deliver"]
+        case = _Case(
+            self, memo, Envelope(sender, author or sender, [node], []), sender, None, fitting, lifted, crossings
+        )
         own, name = self._own_holds(memo, lifted), sender.name if sender else None
         try:
             route = case.route(node, claim.cc)

@@ -38,6 +38,7 @@ class Connection:
     def __init__(self, client: Client, lost: asyncio.Event) -> None:
         self.lost = lost
         self.largest = client.max_payload
+        self.patience = _PATIENCE + self.largest / _SLOWEST  # seconds for a message that is known to be coming
         self._client = client
         self._streams = client.jetstream(timeout=_PATIENCE)
         self._readers: dict[str, JetStreamContext.PullSubscription] = {}

@@ -83,7 +83,9 @@ class Exchange:
 
     async def _drain(self, connection: Connection) -> None:
         for kind in KINDS:
-            while await connection.waiting(kind) and await self._receive(connection, kind, _RETRY, confirmed=True):
+            while await connection.waiting(kind) and await self._receive(
+                connection, kind, connection.patience, confirmed=True
+            ):
                 pass
         await asyncio.gather(*(self._send(connection, host) for host in self._hosts() - self._troubles.keys()))
 
@@ -203,7 +205,7 @@ class Exchange:
         except client.FAILURES as error:
             await connection.waiting(kind)  # raises if the trouble is the server's
             self._reported.pop(host, None)
-            remedy = "start its daemon once, and if it is new run `mesh-bus link config` again"
+            remedy = "start its daemon once, and start the server with a file from `mesh-bus link config` that has it"
             refusal = getattr(error, "description", None)
             why = (
                 f"takes nothing for host {host}: {refusal}" if refusal else f"has no mailbox for host {host}: {remedy}"
@@ -216,6 +218,9 @@ class Exchange:
         registry = self.bus.config.registry
         scanned = self._scanner.scan(registry, date.today()) if host in registry.hosts else []
         rows = wire.ROWS.validate_python([row for row in scanned if row["node"] in registry.nodes])
+        for row in rows:
+            if not self.bus.router.may_answer(row.node, None, host):
+                row.evidence, row.focus, row.next_actions = "The details stay in its organization.", None, []
         while len(message := wire.ROWS.dump_json(rows)) > largest // 2:
             rows = rows[: len(rows) * 3 // 4]
         return message

@@ -56,7 +56,7 @@ def _arrive(bus: Bus, host: str, parcel: Parcel, data: bytes) -> None:
         "name": parcel.name if plain else f"MEMO-{parcel.id}.md",
         "allowance": min(parcel.allowance, bus.config.limits(parcel.to).sessions_per_thread),
     }
-    facts |= {flag: True for flag in ("cc", "waits") if getattr(parcel, flag)}
+    facts |= {flag: True for flag in ("cc", "waits", "redirected", "by_hand") if getattr(parcel, flag)}
     if parcel.backlog:
         facts["unasked"] = f"It is backlog on host {host}"
     record = way.receive(bus, parcel.id, Origin("link"), data, **facts)

@@ -92,6 +92,8 @@ def _parcel(bus: Bus, record: Record, largest: int) -> bytes | None:
         cc=record.cc,
         waits=bool(record.waiter),
         backlog=bool(record.unasked),
+        redirected=record.redirected,
+        by_hand=record.place == "incoming",
     )
     return pack(head, data)
 

@@ -9,7 +9,7 @@ import ipaddress
 import json
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,7 +28,7 @@ _ROOM = 256_000  # bytes beside a memo, and enough for a receipt
 _LARGEST = 64_000_000
 
 
-def write(config: Config, folder: Path, addresses: Sequence[str], more_hosts: Sequence[str]) -> dict[str, Any]:
+def write(config: Config, folder: Path, addresses: Collection[str], more_hosts: Collection[str]) -> dict[str, Any]:
     """Passwords that are there are kept, and so is a certificate that covers the addresses."""
     if not (link := config.mesh.link):
         raise MeshError(f"{config.home.mesh} has no `link:`. Add one with `host`, `url` and `password_env`.")
@@ -40,9 +40,13 @@ def write(config: Config, folder: Path, addresses: Sequence[str], more_hosts: Se
     limits = [config.mesh.limits, *map(config.limits, config.registry.whole.nodes)]
     if (largest := max(each.memo_bytes for each in limits) + _ROOM) > _LARGEST:
         raise MeshError(f"memo_bytes is too large for the link. Keep it under {_LARGEST - _ROOM:,} in mesh.yaml.")
+    if (earlier := folder / "options.json").exists():  # leaving one out this time must not cut a machine off
+        given = json.loads(earlier.read_bytes())
+        addresses, more_hosts = {*addresses, *given["addresses"]}, {*more_hosts, *given["hosts"]}
     hosts = sorted({link.host, *config.registry.hosts, *more_hosts})
     names = sorted({link.address, *map(str.lower, addresses)})
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    disk.replace(earlier, json.dumps({"addresses": sorted(addresses), "hosts": sorted(more_hosts)}).encode())
     renewed = _certify(folder, names)
     listen = link.address if all(map(is_loopback, names)) else "0.0.0.0"
     settings = {

@@ -28,6 +28,8 @@ class Parcel(BaseModel):
     cc: bool = False
     waits: bool = False
     backlog: bool = False
+    redirected: bool = False  # a rule chose its recipient, and that happens once
+    by_hand: bool = False  # it was found in an inbox, and a person may have put it in this recipient's too
 
 
 class Receipt(BaseModel):
