@@ -40,7 +40,7 @@ class Rig:
     def __init__(self, root, count, repos):
         self.root, self.home = root, root / "home"
         self.nodes = [f"node{number}" for number in range(count)]
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(root), "LANG": "C.UTF-8"}
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(root), "LANG": "C.UTF-8", "MESH_BUS_HOME": str(self.home)}
         self.written = 0
         self.cli("init")
         for node in self.nodes:
@@ -63,7 +63,7 @@ class Rig:
         self.git(node, "commit", "-qm", "Start")
 
     def command(self, *words):
-        return [Path(sys.executable).with_name("mesh-bus"), *words, "--home", self.home]
+        return [Path(sys.executable).with_name("mesh-bus"), *words]
 
     def cli(self, *words):
         return subprocess.check_output(self.command(*words), env=self.env, text=True)

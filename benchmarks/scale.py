@@ -41,7 +41,8 @@ def fill(mesh, finished, waiting):
         bus.store.checkpoint()
     bus.store.close()
     mesh.cli("run", "--once")
-    mesh.git("home", "gc", "--quiet", "--force")  # as weeks of use would have
+    time.sleep(1)
+    wait(lambda: not (mesh.home / ".git/gc.pid").exists(), pause=0.5)  # which so large a commit starts
     os.sync()
 
 

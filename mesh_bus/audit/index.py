@@ -41,14 +41,15 @@ class Index:
             self._db.close()
         self._db = None
 
-    def load(self) -> tuple[Position, Totals, list[Record]]:
+    def load(self, *, memos: bool) -> tuple[Position, Totals, list[Record]]:
         """The last checkpoint with its open memos, or the journal's start if there is no usable one."""
         try:
             if self.file.exists():
                 with self._connect() as db:
                     db.execute("begin")
                     for position, totals in db.execute("select position, totals from checkpoint").fetchall():
-                        return Position(*json.loads(position)), Totals(**json.loads(totals)), self.where("not closed")
+                        records = self.where("not closed") if memos else []
+                        return Position(*json.loads(position)), Totals(**json.loads(totals)), records
         except (sqlite3.DatabaseError, TypeError, ValueError):
             pass
         self.close()
@@ -58,7 +59,7 @@ class Index:
         if not self._db:
             return []
         rows = self._db.execute(f"select record from memos where {condition}", values)
-        return [Record(**found) for found in json.loads(f"[{','.join(row for (row,) in rows)}]")]
+        return list(map(_record, json.loads(f"[{','.join(row for (row,) in rows)}]")))
 
     def has_finished(self, key: str) -> bool:
         return bool(self._db and self._db.execute("select 1 from finished where key = ?", (key,)).fetchall())
@@ -75,6 +76,13 @@ class Index:
             db.executemany("replace into memos values (?, ?, ?, ?, ?)", map(_row, records))
             db.executemany("replace into finished values (?)", zip(finished))
             db.execute("replace into checkpoint values (1, ?, ?)", (json.dumps(position), json.dumps(vars(totals))))
+
+
+def _record(facts: dict[str, object]) -> Record:
+    """Five times as fast as the constructor. Sharing empty lists is safe: a field is replaced, never changed."""
+    record = object.__new__(Record)
+    record.__dict__ = _BLANK | facts
+    return record
 
 
 def _row(record: Record) -> tuple[str, bool, bool, str, str]:

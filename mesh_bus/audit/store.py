@@ -36,7 +36,9 @@ def copies_in(event: Event) -> list[str]:
 
 
 class Store:
-    def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, home: Home, clock: Callable[[], float] = time.time, *, whole: bool = True) -> None:
+        """A store that is not `whole` is quick to open, and only for looking up memos one by one."""
+        self._whole = whole
         self.home = home
         self.clock = clock
         self.folder = home.audit
@@ -47,7 +49,7 @@ class Store:
         self._load()
 
     def _load(self) -> None:
-        self.position, totals, records = self._index.load()
+        self.position, totals, records = self._index.load(memos=self._whole)
         if not journal.holds(self.folder, self.position):
             self._index.close()
             self.position, totals, records = START, Totals(), []

@@ -26,7 +26,7 @@ def verify(home: Home) -> Verified:
         shas.update(sha for event in events for sha in copies_in(event))
     for commit, position in reversed(commits):
         _compare(home, commit, position, end)
-    store = Store(home)
+    store = Store(home, whole=False)
     for sha in shas:
         store.copy(sha)
     store.close()

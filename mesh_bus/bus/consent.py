@@ -1,16 +1,19 @@
 """The operator's yes, no and answer, whether they come from a command or from a file in questions/."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from mesh_bus.audit.record import CLOSED, Approval, Record
 from mesh_bus.bus import way
 from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.leash import Leash
 from mesh_bus.bus.scan import Scan
 from mesh_bus.bus.standing import LEASH, NOT_APPROVABLE, SETBACKS, restate
 from mesh_bus.errors import MeshError
 from mesh_bus.memos.files import Incomplete
 from mesh_bus.sessions.secrets import scrub
+
+if TYPE_CHECKING:
+    from mesh_bus.bus.leash import Leash
 
 
 def refresh(bus: Bus, record: Record) -> None:
@@ -26,10 +29,12 @@ def refresh(bus: Bus, record: Record) -> None:
         raise MeshError(f"Memo {record.id} is running. `mesh-bus stop {record.node}` ends its session.")
 
 
-def approve(bus: Bus, record: Record, shown: Collection[str], by: str, now: Leash | None = None) -> None:
+def approve(bus: Bus, record: Record, shown: Collection[str], by: str, now: "Leash | None" = None) -> None:
     """Lift the holds that were shown, and let the memo, as it now reads, run until it is done."""
     if record.away:
         raise MeshError(f"Memo {record.id} has left for host {record.host}. Only an approval given there counts.")
+    from mesh_bus.bus.leash import Leash  # with the process table, which `send` has no need to load
+
     if NOT_APPROVABLE.intersection(record.holds):
         raise MeshError(f"An approval cannot mend memo {record.id}: {record.reason}")
     at_work = bool(record.node and (now or Leash(bus)).operator_in(record.node))

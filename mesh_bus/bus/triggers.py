@@ -12,7 +12,6 @@ from mesh_bus.audit.store import Store
 from mesh_bus.audit.totals import EVERY_NODE
 from mesh_bus.bus import consent, folders, learn, moves, presence, way
 from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.leash import Leash
 from mesh_bus.bus.questions import Questions, asks
 from mesh_bus.bus.scan import Scan
 from mesh_bus.bus.standing import approvable, restate, setbacks
@@ -92,6 +91,8 @@ def correct(home: Home, node: str, text: str) -> list[Record]:
 
 
 def approve(home: Home, memos: list[str], *, asked: int | None = None) -> list[Record]:
+    from mesh_bus.bus.leash import Leash
+
     with operation(home, "yes") as bus:
         records, now = _found(bus, memos), Leash(bus)
         for record in records:
@@ -215,7 +216,7 @@ def _await_end(home: Home, node: str | None) -> list[str]:
 
     deadline = time.monotonic() + _STOP_SECONDS
     while True:
-        with closing(Store(home)) as store:
+        with closing(Store(home, whole=False)) as store:
             running = store.ledger.totals.running if presence.is_running(home) else {}
         left = [session for session, facts in running.items() if facts["stop"]]
         if not left or time.monotonic() > deadline:

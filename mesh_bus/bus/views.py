@@ -64,7 +64,7 @@ def row(record: Record, totals: Totals, *, daemon_up: bool) -> Row:
 
 
 def rows(home: Home, records: list[Record] | None = None, *, everything: bool = False) -> list[Row]:
-    with closing(Store(home)) as store:
+    with closing(Store(home, whole=records is None)) as store:
         ledger, daemon_up = store.ledger, presence.is_running(home)
         if records is None:
             records = ledger.every() if everything else sorted(ledger.open.values(), key=lambda r: r.first)
@@ -113,7 +113,7 @@ def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
     """A memo's story."""
     from mesh_bus.memos.memo import parse
 
-    with closing(Store(home)) as store:
+    with closing(Store(home, whole=False)) as store:
         record = store.ledger.find(prefix)
     events = [e for e in reading.newest_first(home.audit, record.id, record.first) if e["memo"] == record.id][::-1]
     try:
@@ -152,7 +152,7 @@ def _contents(memo: "Memo | None") -> dict[str, object]:
 
 def diff(home: Home, prefix: str) -> list[dict[str, Any]]:
     """What each of a memo's sessions changed."""
-    with closing(Store(home)) as store:
+    with closing(Store(home, whole=False)) as store:
         record = store.ledger.find(prefix)
     ended = (e for e in reading.newest_first(home.audit, record.id, record.first) if e["event"] == "session_ended")
     return [

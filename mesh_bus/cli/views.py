@@ -93,7 +93,7 @@ def log(
     place, wanted, end = Home.existing(home), reading.Selection(), None
     filtered = bool(node or thread or since or until)
     if follow or filtered:  # the plain log needs no ledger, so it can still be read when the journal is damaged
-        with closing(Store(place)) as store:
+        with closing(Store(place, whole=False)) as store:
             wanted, end = views.selection(store, node, thread, since, until), store.position if follow else None
     lines = (line for line in views.log(place, wanted) if not end or line["seq"] <= end.seq)
     past = list(islice(lines if as_json else filter(show.tells, lines), 20 if follow and last is None else last))[::-1]

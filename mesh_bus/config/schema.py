@@ -64,7 +64,9 @@ Command = Annotated[tuple[str, ...], BeforeValidator(_command)]
 class Strict(BaseModel):
     """A misspelt key is an error, since it might have been a limit."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
