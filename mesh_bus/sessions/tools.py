@@ -34,12 +34,23 @@ def read_file(session: "Session", path: str, offset: int = 1) -> str:
 
 def write_file(session: "Session", path: str, content: str) -> str:
     """Create or overwrite a file."""
-    return file_tools.write_file(session.place.view, path, content)
+    return file_tools.write_file(session.place.view, path, content) + _next_step(session)
 
 
 def edit_file(session: "Session", path: str, old: str, new: str) -> str:
     """Replace the one occurrence of `old` in a file with `new`."""
-    return file_tools.edit_file(session.place.view, path, old, new)
+    return file_tools.edit_file(session.place.view, path, old, new) + _next_step(session)
+
+
+def _first_open(session: "Session") -> int | None:
+    return next((n for n, action in enumerate(actions_in(session.mailbox.text() or ""), 1) if not action.ticked), None)
+
+
+def _next_step(session: "Session") -> str:
+    """Without this, a small model writes the same file again and again."""
+    if number := _first_open(session):
+        return f"\nIf that completes action {number}, call tick_action with number {number}."
+    return "\nIf that completes the work, call the tool finish, with your notes."
 
 
 def list_files(session: "Session", path: str = ".") -> str:
@@ -61,8 +72,8 @@ def run_command(session: "Session", command: str) -> str:
 def tick_action(session: "Session", number: int) -> str:
     """Record that an action is done, after you have done it. The first checkbox is number 1."""
     session.edit_memo(lambda text: tick(text, number))
-    left = [n for n, action in enumerate(actions_in(session.mailbox.text() or ""), 1) if not action.ticked]
-    return f"Ticked. Next, do action {left[0]}." if left else "Ticked. Now call the tool finish, with your notes."
+    left = _first_open(session)
+    return f"Ticked. Next, do action {left}." if left else "Ticked. Now call the tool finish, with your notes."
 
 
 def send_memo(
