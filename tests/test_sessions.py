@@ -235,7 +235,12 @@ def test_a_bad_key_raises_one_alert_and_costs_no_memo_anything(mesh, model):
 @pytest.mark.timeout(1800)
 def test_a_real_model_takes_a_plain_memo_to_the_archive(mesh):
     mesh.env["MODEL_KEY"] = os.environ.get("MESH_BUS_TEST_API_KEY", "no-key-needed")
-    agent = {"model": os.environ["MESH_BUS_TEST_MODEL"], "api_key_env": "MODEL_KEY", "max_tokens": 100}
+    agent = {
+        "model": os.environ["MESH_BUS_TEST_MODEL"],
+        "api_key_env": "MODEL_KEY",
+        "max_tokens": 100,
+        "temperature": 0,
+    }
     mesh.config["agents"]["real"] = agent | {"api_base": os.environ.get("MESH_BUS_TEST_API_BASE")}
     mesh.config["nodes"]["orchard"] = {"agent": "real", "autonomy": "auto", "limits": {"turns_per_session": 12}}
     mesh.save()

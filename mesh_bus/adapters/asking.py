@@ -37,7 +37,10 @@ def _try(agent: Agent, harness: Harness, models: Models, history: History) -> tu
     allowed = harness.reserve(history.most_tokens, wanted, agent.price or listing.ceiling(history.most_tokens))
     usage: Usage | None = None
     try:
-        response = models.complete(agent, {**request, "max_tokens": allowed}, harness.deadline, harness.stop)
+        sampling = {} if agent.temperature is None else {"temperature": agent.temperature}
+        response = models.complete(
+            agent, {**request, **sampling, "max_tokens": allowed}, harness.deadline, harness.stop
+        )
         usage = _meter(agent, listing, history, response, allowed)
         return response, usage
     except Fault as fault:

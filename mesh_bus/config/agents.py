@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveI
 
 from mesh_bus.config.schema import Invalid, Strict, Text, Variable, listed
 
+_MODEL_ONLY = ("max_tokens", "seconds_per_call", "temperature")
+
 
 def _words(value: object) -> object:
     if isinstance(value, str) or not value:
@@ -33,6 +35,7 @@ class Agent(Strict):
     price: Price | None = None
     max_tokens: PositiveInt = 8192
     seconds_per_call: PositiveFloat = 600
+    temperature: NonNegativeFloat | None = None
 
     @property
     def is_process(self) -> bool:
@@ -43,9 +46,9 @@ class Agent(Strict):
         if not (self.model or self.is_process):
             raise Invalid(("model",), "is missing; an agent needs `model:`, `cli:` or `command:`")
         if self.command:
-            kind, unused = "command", {"model", "cli", "program", "api_base", "max_tokens", "seconds_per_call"}
+            kind, unused = "command", {"model", "cli", "program", "api_base", *_MODEL_ONLY}
         elif self.cli:
-            kind, unused = "cli", {"max_tokens", "seconds_per_call"}
+            kind, unused = "cli", set(_MODEL_ONLY)
         else:
             kind, unused = "model", {"program", "env"}
         for key in sorted(unused & self.model_fields_set):

@@ -24,7 +24,7 @@ _EARLIER_CHARACTERS = 4_000
 _LISTED = 50  # nodes or actions
 
 _RULES = """\
-You work in the project {node}, on one memo, unattended. Paths are relative to the project's folder.
+You work in the project {node}, on one memo, unattended. Name files by relative path, as in notes.txt.
 
 1. Do what the memo asks, using the tools.
 2. Call tick_action for each action once it is really done.
