@@ -24,8 +24,16 @@ class Bus:
 
     def configure(self, config: Config) -> None:
         self.config = config
-        self.router = Router(config.registry, config.routes, config.mesh.types)
+        self._router: Router | None = None
         self.folders = folders.watched(config)
+
+    @property
+    def router(self) -> Router:
+        """Built when first needed, since a view has no use for it."""
+        config = self.config
+        if self._router is None or self._router.registry is not config.registry:
+            self._router = Router(config.registry, config.routes, config.mesh.types)
+        return self._router
 
     @property
     def ledger(self) -> Ledger:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from mesh_bus import disk
@@ -31,9 +32,12 @@ def status(home: Home) -> dict[str, Any]:
     running = totals.running if daemon_up else {}
     accounted = set(map(home.marker, known | running.keys())) if daemon_up else set()
     strays = sorted(pid for pid, marker in processes.items() if marker not in accounted)
-    rows = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.open.values()]
-    counts = Counter(each["state"] for each in rows) + Counter(totals.closed)
-    oldest = min((each for each in rows if each["state"] == "waiting"), key=lambda each: each["since"], default=None)
+    records = bus.ledger.open.values()
+    counts = Counter[str](record.state for record in records) + Counter(totals.closed)
+    if not daemon_up:  # as `list` shows a session that a crash cut off
+        counts["held"] += counts.pop("running", 0)
+    first = min((record for record in records if record.state == "waiting"), key=attrgetter("first"), default=None)
+    oldest = first and row(first, totals, daemon_up=daemon_up)
     early = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.archived_early()]
     unread, other, conflicts = _files(bus)
     problems = [*problems_in(bus), *(f"Memo {each['id']} was archived early: {each['path']}" for each in early)]
