@@ -1,11 +1,13 @@
 """Looking at memos. Nothing here changes anything, and only `explain` of a file needs the config."""
 
+import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from mesh_bus import disk
 from mesh_bus.audit import reading
 from mesh_bus.audit.journal import Event
 from mesh_bus.audit.record import Record
@@ -68,6 +70,9 @@ def rows(home: Home, records: list[Record] | None = None, *, everything: bool = 
         ledger, daemon_up = store.ledger, presence.is_running(home)
         if records is None:
             records = ledger.every() if everything else sorted(ledger.open.values(), key=lambda r: r.first)
+    if ledger.totals.moves:  # the journal is ahead of the files until its writer lets go of the lock
+        with disk.locked(home.audit, fcntl.LOCK_SH):
+            pass
     return [row(record, ledger.totals, daemon_up=daemon_up) for record in records]
 
 

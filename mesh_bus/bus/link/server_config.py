@@ -46,7 +46,7 @@ def write(config: Config, folder: Path, addresses: Collection[str], more_hosts: 
     hosts = sorted({link.host, *config.registry.hosts, *more_hosts})
     names = sorted({link.address, *map(str.lower, addresses)})
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    disk.replace(earlier, json.dumps({"addresses": sorted(addresses), "hosts": sorted(more_hosts)}).encode())
+    _write_private(earlier, json.dumps({"addresses": sorted(addresses), "hosts": sorted(more_hosts)}).encode())
     renewed = _certify(folder, names)
     listen = link.address if all(map(is_loopback, names)) else "0.0.0.0"
     settings = {
