@@ -92,7 +92,7 @@ def test_a_ring_and_a_fan_out_stop_at_the_threads_cap_across_a_restart(mesh, mod
     def script(request):
         to = next(to for node, to in ring.items() if f"project {node}," in request.system)
         thanks = [call("send_memo", to=to, subject=f"Thanks {n}", body="", actions=["Thank"]) for n in range(fan)]
-        if len(model.requests) == 5:
+        if len(model.requests) >= 5:
             mesh.daemons[0].terminate()
         return Reply(calls=[*thanks, *FINISH])
 
