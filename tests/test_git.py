@@ -30,10 +30,10 @@ def by_hand(root, *args, check=True):
 def put(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
+        (root / name).unlink() if text is None else (root / name).write_text(text)
 
 
-def make_repo(root, files):
+def commit_all(root, files):
     put(root, files)
     by_hand(root, "init", "-q", "-b", "main")
     by_hand(root, "add", "-A")
@@ -51,7 +51,7 @@ def status(root):
 
 @pytest.fixture
 def repo(tmp_path):
-    return make_repo(tmp_path / "repo", {"a": "a\n", "b": "b\n", "sub/c": "c\n"})
+    return commit_all(tmp_path / "repo", {"a": "a\n", "b": "b\n", "sub/c": "c\n"})
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_a_failure_carries_gits_own_words(repo):
 
 
 def test_inherited_git_variables_do_not_redirect_git(repo, tmp_path, monkeypatch):
-    other = make_repo(tmp_path / "other", {"x": "x"})
+    other = commit_all(tmp_path / "other", {"x": "x"})
     monkeypatch.setenv("GIT_DIR", str(other / ".git"))
     monkeypatch.setenv("GIT_INDEX_FILE", str(other / ".git/index"))
     assert records(git(repo, "ls-files", "-z")) == ["a", "b", "sub/c"]
@@ -116,7 +116,7 @@ def test_no_hook_monitor_signer_or_diff_driver_runs(repo, tripwire):
 
 
 def test_a_submodules_filter_does_not_run(repo, tripwire):
-    inner = make_repo(repo / "inner", {"f": "1\n", ".gitattributes": "* filter=x\n"})
+    inner = commit_all(repo / "inner", {"f": "1\n", ".gitattributes": "* filter=x\n"})
     put(repo, {".gitmodules": '[submodule "inner"]\npath = inner\nurl = ./inner\nignore = none\n'})
     by_hand(repo, "add", "-A")
     by_hand(repo, "commit", "-qm", "inner")

@@ -2,51 +2,18 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
+from test_git import ROT13, by_hand, commit_all, committed, no_user_config, put, status  # noqa: F401
 
 from mesh_bus.errors import GitError, Refused
 from mesh_bus.nodes import mirror
 from mesh_bus.nodes import repo as repo_module
+from mesh_bus.nodes.commit import commit_work
 from mesh_bus.nodes.repo import checkout_running, is_repo, obeyed_paths, tracked_memos
-from mesh_bus.nodes.work import Work, commit_work
+from mesh_bus.nodes.work import Work
 
-ROT13 = "tr a-z n-za-m"
 both_ways = pytest.mark.parametrize("tools", [True, False], ids=["file tools", "process"])
-
-
-@pytest.fixture(autouse=True)
-def no_user_config(monkeypatch):
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-
-
-def by_hand(root, *args, check=True):
-    command = ["git", "-c", "user.name=Op", "-c", "user.email=op@example.com", *args]
-    return os.fsdecode(subprocess.run(command, cwd=root, capture_output=True, check=check).stdout)
-
-
-def put(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).unlink() if text is None else (root / name).write_text(text)
-
-
-def commit_all(root, files):
-    put(root, files)
-    by_hand(root, "init", "-q", "-b", "main")
-    by_hand(root, "add", "-A")
-    by_hand(root, "commit", "-qm", "by hand")
-    return root
-
-
-def committed(root):
-    return set(by_hand(root, "show", "-z", "--name-only", "--no-renames", "--format=").split("\0")[:-1])
-
-
-def status(root):
-    return set(by_hand(root, "status", "--porcelain", "-uall").splitlines())
 
 
 def contents(folder):

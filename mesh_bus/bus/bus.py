@@ -20,16 +20,16 @@ class Bus:
         self.home = config.home
         self.store = Store(config.home, clock)
         self._troubles: dict[str, str] = {}
+        self._router: Router | None = None
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self.config = config
-        self._router: Router | None = None
         self.folders = folders.watched(config)
 
     @property
     def router(self) -> Router:
-        """Built when first needed, since a view has no use for it."""
+        """Built when first needed under each config, since a view has no use for it."""
         config = self.config
         if self._router is None or self._router.registry is not config.registry:
             self._router = Router(config.registry, config.routes, config.mesh.types)

@@ -14,14 +14,11 @@ from mesh_bus import disk
 from mesh_bus.errors import GitError, MeshError, Refused
 from mesh_bus.nodes import diff, tree
 from mesh_bus.nodes import mirror as copies
-from mesh_bus.nodes.commit import commit_work
 from mesh_bus.nodes.mirror import Seen
 from mesh_bus.nodes.repo import find_repo
 from mesh_bus.nodes.survey import Survey, is_committed, survey
 from mesh_bus.sandbox.nofollow import open_folder
 from mesh_bus.text import decode
-
-__all__ = ["Changes", "Work", "commit_work"]
 
 IGNORED_FILES = 1000
 IGNORED_FILE_BYTES = 1_000_000
