@@ -6,7 +6,7 @@
 # api_key_env is the name of an environment variable. Never put a key in this file.
 #
 #   agents:
-#     sonnet: {model: anthropic/claude-sonnet-4-5, api_key_env: ANTHROPIC_API_KEY}
+#     sonnet: {model: anthropic/claude-sonnet-5-5, api_key_env: ANTHROPIC_API_KEY}
 #     local:
 #       model: openai/my-model
 #       api_base: http://127.0.0.1:8080/v1

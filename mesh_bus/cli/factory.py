@@ -22,7 +22,7 @@ _TYPES = "general, web, sysadmin, bookkeeping, research, content, coordinator, o
 Kind = Annotated[str | None, typer.Option("--type", help=_TYPES)]
 
 
-@app.command(epilog="Example: mesh-bus init ~/Projects/Harbor/* --org harbor --model anthropic/claude-sonnet-4-5")
+@app.command(epilog="Example: mesh-bus init ~/Projects/Harbor/* --org harbor --model anthropic/claude-sonnet-5-5")
 def init(
     paths: Annotated[list[Path] | None, typer.Argument(help="Projects to register.", metavar="[PATH...]")] = None,
     org: Org = None,

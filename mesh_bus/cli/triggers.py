@@ -181,7 +181,7 @@ def resume(node: AnyNode = None, home: HomeOption = None, as_json: Json = False)
     show.report({"paused": False, "node": node}, as_json, lambda _: show.say("Resumed."))
 
 
-@app.command(epilog="Example: mesh-bus demo --model anthropic/claude-sonnet-4-5")
+@app.command(epilog="Example: mesh-bus demo --model anthropic/claude-sonnet-5-5")
 def demo(
     model: Annotated[str | None, typer.Option(help="A LiteLLM model. Default: a scripted one, with no key.")] = None,
     api_base: Annotated[str | None, typer.Option(help="The model's endpoint, if it is your own.")] = None,
