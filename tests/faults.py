@@ -16,7 +16,7 @@ from loguru import logger
 from mesh_bus.bus import daemon, dispatch, intake
 from mesh_bus.bus.background import Background
 from mesh_bus.errors import MeshError
-from mesh_bus.sandbox import git
+from mesh_bus.git import run as git
 
 FAULTS = ("crash", "EIO", "ENOSPC")
 _NEED_ROOM = {"open", "fill", "write", "fsync", "link", "mkdir", "git"}

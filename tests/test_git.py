@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from mesh_bus.errors import GitError
-from mesh_bus.sandbox import commit as commit_module
-from mesh_bus.sandbox import git as git_module
-from mesh_bus.sandbox.commit import commit_only
-from mesh_bus.sandbox.git import git, records
+from mesh_bus.git import commit as commit_module
+from mesh_bus.git import run as git_module
+from mesh_bus.git.commit import commit_only
+from mesh_bus.git.run import git, records
 
 ODD_NAMES = ["a b", "-rf", "*", ":(top)x", 'q"\\', "new\nline", "tab\t", "ü/ß", os.fsdecode(b"\xff"), "[a]"]
 ROT13 = "tr a-z n-za-m"

@@ -3,7 +3,7 @@
 import pytest
 
 from mesh_bus.errors import GitError
-from mesh_bus.nodes.remote import pull, push
+from mesh_bus.git.remote import pull, push
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import pytest
 from test_git import ROT13, by_hand, commit_all, committed, no_user_config, put, status  # noqa: F401
 
 from mesh_bus.errors import GitError, Refused
+from mesh_bus.git import repo as repo_module
+from mesh_bus.git.repo import checkout_running, is_repo, obeyed_paths, tracked_memos
 from mesh_bus.nodes import mirror
-from mesh_bus.nodes import repo as repo_module
 from mesh_bus.nodes.commit import commit_work
-from mesh_bus.nodes.repo import checkout_running, is_repo, obeyed_paths, tracked_memos
 from mesh_bus.nodes.work import Work
 
 both_ways = pytest.mark.parametrize("tools", [True, False], ids=["file tools", "process"])

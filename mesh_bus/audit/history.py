@@ -11,8 +11,8 @@ from mesh_bus.audit.journal import START, Position
 from mesh_bus.audit.store import copies_in, copy_name
 from mesh_bus.config.home import Home
 from mesh_bus.errors import GitError
-from mesh_bus.sandbox.commit import commit_only
-from mesh_bus.sandbox.git import git, records
+from mesh_bus.git.commit import commit_only
+from mesh_bus.git.run import git, records
 
 _TRAILER = "Journal-Position"
 _ALSO_OURS = ("questions", "DASHBOARD.md")

@@ -8,7 +8,7 @@ from mesh_bus.audit.journal import START, Position
 from mesh_bus.audit.store import Store, copies_in
 from mesh_bus.config.home import Home
 from mesh_bus.errors import Damaged
-from mesh_bus.sandbox.git import git
+from mesh_bus.git.run import git
 
 
 class Verified(NamedTuple):

@@ -17,12 +17,12 @@ from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config, load
 from mesh_bus.config.registry import Node
 from mesh_bus.errors import MeshError, Refused
+from mesh_bus.git.repo import obeyed_paths
 from mesh_bus.memos import files
 from mesh_bus.memos.actions import actions, add_notes, tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.memo import parse, rank
 from mesh_bus.nodes.leaks import secrets_in
-from mesh_bus.nodes.repo import obeyed_paths
 from mesh_bus.routing.decide import Origin, Router
 from mesh_bus.sandbox import protected, spawn
 from mesh_bus.sandbox.view import View

@@ -10,10 +10,10 @@ from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.folders import Folder
 from mesh_bus.bus.standing import restate, setbacks
 from mesh_bus.errors import Unreadable
+from mesh_bus.git.repo import checkout_running, tracked_memos
 from mesh_bus.memos import files
 from mesh_bus.memos.files import Incomplete
 from mesh_bus.memos.memo import parse
-from mesh_bus.nodes.repo import checkout_running, tracked_memos
 from mesh_bus.routing.decide import Origin
 from mesh_bus.text import one_line
 

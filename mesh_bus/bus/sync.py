@@ -15,8 +15,8 @@ from mesh_bus.bus import sync_arrivals, sync_state
 from mesh_bus.bus.bus import Bus
 from mesh_bus.config.home import Home
 from mesh_bus.errors import GitError, MeshError
-from mesh_bus.sandbox.commit import branch_tip, merge_as_ours
-from mesh_bus.sandbox.git import git, is_ancestor
+from mesh_bus.git.commit import branch_tip, merge_as_ours
+from mesh_bus.git.run import git, is_ancestor
 from mesh_bus.text import one_line
 
 _FETCHED = "refs/mesh-bus/remote"

@@ -16,8 +16,8 @@ from mesh_bus.bus import question_file, sync_state
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.questions import asks
 from mesh_bus.bus.sync_state import Change
+from mesh_bus.git.run import git, is_ancestor, records
 from mesh_bus.memos import files
-from mesh_bus.sandbox.git import git, is_ancestor, records
 from mesh_bus.text import decode, one_line
 
 DASHBOARD = "DASHBOARD.md"

@@ -15,8 +15,8 @@ from mesh_bus.config.home import Home
 from mesh_bus.config.load import load, parse_mesh, parse_routes
 from mesh_bus.config.registry import parse_registry
 from mesh_bus.errors import GitError, MeshError
-from mesh_bus.sandbox.commit import commit_only, tree_entries
-from mesh_bus.sandbox.git import git
+from mesh_bus.git.commit import commit_only, tree_entries
+from mesh_bus.git.run import git
 from mesh_bus.text import decode
 
 

@@ -19,10 +19,10 @@ from mesh_bus.bus import setup
 from mesh_bus.config.home import Home
 from mesh_bus.demo.scripted import Reply, Request, ScriptedModel, call, steps
 from mesh_bus.errors import MeshError
+from mesh_bus.git.commit import commit_only
+from mesh_bus.git.run import git
 from mesh_bus.memos.compose import compose
 from mesh_bus.sandbox import spawn
-from mesh_bus.sandbox.commit import commit_only
-from mesh_bus.sandbox.git import git
 
 _NODES = {
     "harbor-web": ("harbor", "The storefront"),

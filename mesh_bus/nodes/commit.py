@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from mesh_bus.git.commit import attributes, commit_only
+from mesh_bus.git.repo import find_repo
+from mesh_bus.git.run import EMAIL, git, git_on, records
 from mesh_bus.nodes import tree
 from mesh_bus.nodes.leaks import is_secret_file
-from mesh_bus.nodes.repo import find_repo
-from mesh_bus.sandbox.commit import attributes, commit_only
-from mesh_bus.sandbox.git import EMAIL, git, git_on, records
 
 
 def commit_work(

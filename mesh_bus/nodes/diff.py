@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from mesh_bus.errors import GitError
+from mesh_bus.git.commit import attributes
+from mesh_bus.git.run import git, git_on
 from mesh_bus.nodes import tree
 from mesh_bus.nodes.mirror import copy_of
 from mesh_bus.nodes.survey import prefix_of
-from mesh_bus.sandbox.commit import attributes
-from mesh_bus.sandbox.git import git, git_on
 from mesh_bus.text import one_line
 
 FILES = 200

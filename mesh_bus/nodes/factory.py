@@ -18,7 +18,7 @@ from mesh_bus.config.document import read_document
 from mesh_bus.config.home import Home
 from mesh_bus.config.schema import Strict, Text, did_you_mean, listed, validate
 from mesh_bus.errors import ConfigError, MeshError
-from mesh_bus.sandbox.git import git
+from mesh_bus.git.run import git
 from mesh_bus.text import decode, one_line
 
 INSTRUCTIONS = ("CLAUDE.md", "AGENTS.md", "GEMINI.md")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mesh_bus import disk
 from mesh_bus.errors import MeshError
+from mesh_bus.git.repo import find_repo
 from mesh_bus.memos import front
 from mesh_bus.memos.memo import Memo
-from mesh_bus.nodes.repo import find_repo
 from mesh_bus.nodes.survey import is_committed
 from mesh_bus.sandbox.view import read_inside
 from mesh_bus.text import decode, printable

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mesh_bus.config.registry import Node, Registry
 from mesh_bus.errors import GitError, MeshError
-from mesh_bus.sandbox.git import git, records, terminated
+from mesh_bus.git.run import git, records, terminated
 
 _DEPTH = 3
 _MOST = 200

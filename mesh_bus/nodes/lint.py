@@ -10,12 +10,12 @@ from urllib.parse import unquote
 
 from mesh_bus.config.document import BadYaml, parse_yaml
 from mesh_bus.errors import GitError, Refused
+from mesh_bus.git.repo import is_repo
+from mesh_bus.git.run import git, records
 from mesh_bus.memos import front
 from mesh_bus.nodes.leaks import is_secret_file, secret_lines
 from mesh_bus.nodes.library import text_of
 from mesh_bus.nodes.memory import CAPS
-from mesh_bus.nodes.repo import is_repo
-from mesh_bus.sandbox.git import git, records
 from mesh_bus.sandbox.view import View
 from mesh_bus.text import decode, one_line
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import date
 
 from mesh_bus.errors import MeshError
+from mesh_bus.git.repo import is_repo
 from mesh_bus.nodes.dates import date_in
 from mesh_bus.nodes.lint import committed_text
-from mesh_bus.nodes.repo import is_repo
 from mesh_bus.nodes.saved import Saved, gap, open_saved
 from mesh_bus.nodes.sections import Field, Layout
 from mesh_bus.nodes.state import LARGEST, updated_fields

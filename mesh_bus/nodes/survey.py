@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mesh_bus.git.run import git, records
 from mesh_bus.nodes import tree
-from mesh_bus.sandbox.git import git, records
 
 
 @dataclass

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from mesh_bus import disk
 from mesh_bus.errors import GitError, MeshError, Refused
+from mesh_bus.git.repo import find_repo
 from mesh_bus.nodes import diff, tree
 from mesh_bus.nodes import mirror as copies
 from mesh_bus.nodes.mirror import Seen
-from mesh_bus.nodes.repo import find_repo
 from mesh_bus.nodes.survey import Survey, is_committed, survey
 from mesh_bus.sandbox.nofollow import open_folder
 from mesh_bus.text import decode

@@ -18,9 +18,9 @@ from mesh_bus.config.load import Config, load
 from mesh_bus.config.mesh import Policy
 from mesh_bus.config.outside import variables_in
 from mesh_bus.errors import MeshError
+from mesh_bus.git.commit import require_ready
+from mesh_bus.git.run import git
 from mesh_bus.sandbox import spawn
-from mesh_bus.sandbox.commit import require_ready
-from mesh_bus.sandbox.git import git
 from mesh_bus.service import keys
 from mesh_bus.service.units import for_system
 from mesh_bus.sessions import tool_code

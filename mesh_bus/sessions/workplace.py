@@ -12,7 +12,7 @@ from pathlib import Path
 from mesh_bus import disk
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
-from mesh_bus.nodes.repo import obeyed_paths
+from mesh_bus.git.repo import obeyed_paths
 from mesh_bus.nodes.work import Changes, Work
 from mesh_bus.routing.decide import Router
 from mesh_bus.sandbox import protected, spawn

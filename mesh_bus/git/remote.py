@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mesh_bus.errors import GitError
-from mesh_bus.nodes.repo import find_repo
-from mesh_bus.sandbox.commit import attributes
-from mesh_bus.sandbox.git import git, records
+from mesh_bus.git.commit import attributes
+from mesh_bus.git.repo import find_repo
+from mesh_bus.git.run import git, records
 
 
 class _Branch(NamedTuple):

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from mesh_bus.errors import GitError
-from mesh_bus.sandbox.git import git, records
+from mesh_bus.git.run import git, records
 
 _CHECKOUT_SECONDS = 30
 _INCLUDE = re.compile(r"include(if\..*)?\.path")

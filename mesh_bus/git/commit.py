@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mesh_bus.errors import GitError
-from mesh_bus.sandbox.git import EMAIL, NAME, git, git_on, records, terminated
+from mesh_bus.git.run import EMAIL, NAME, git, git_on, records, terminated
 
 _STREAMED_FILE_BYTES = 1_000_000
 _STREAMED_BYTES = 64_000_000

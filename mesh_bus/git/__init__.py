@@ -1,0 +1,1 @@
+"""Running git safely in folders that a session may have written."""
