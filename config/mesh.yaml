@@ -27,6 +27,8 @@ agents:
 #     memos_per_session: 20
 #     concurrent_sessions: 4
 #     memo_bytes: 2000000
+#     change_mb: 2000
+#     keep_days: 30
 limits:
 
 # What may run in each node of the registry. A node with no agent only receives memos.
@@ -37,4 +39,5 @@ limits:
 #       autonomy: ask             # ask: each memo needs one `mesh-bus approve`; auto: none does
 #       shell: false              # true lets the agent run commands
 #       checks: [[make, test]]    # must pass before a memo is archived
+#       land: auto                # ask: each change waits with its diff for `mesh-bus approve`
 nodes:

@@ -87,6 +87,11 @@ def sweep_drafts(folder: str | Path) -> None:
                 os.unlink(f"{folder}/{draft[0]}")
 
 
+def stamp(status: os.stat_result) -> str:
+    """Changes whenever the file does, unless that is within one tick of the file system's clock."""
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
 def is_conflict_copy(name: str) -> bool:
     """Whether a sync tool gave this name to the loser of two edits of one file."""
     return bool(_CONFLICT.search(name))

@@ -1,6 +1,7 @@
 """Users' text: getting it out of bytes, and keeping it inert wherever it is shown."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -28,6 +29,12 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 200) -> str:
     line = printable(" ".join(text[: width * 10].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names on one line, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(one_line(name, 120) for name in names[:most]) + more
 
 
 def quote(text: str) -> str:

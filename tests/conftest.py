@@ -151,7 +151,7 @@ class Mesh:
         identity = ["-c", "user.name=Operator", "-c", "user.email=operator@example.com"]
         done = subprocess.run(["git", "-C", self.root / where, *identity, *words], env=self.env, capture_output=True)
         assert done.returncode == 0, done.stderr
-        return done.stdout.decode()
+        return os.fsdecode(done.stdout)
 
     def repo(self, node, **files):
         for name, text in {"README.md": "A project.\n", **files}.items():
@@ -160,6 +160,14 @@ class Mesh:
         self.git(node, "add", "-A")
         self.git(node, "commit", "-qm", "Start")
         return self.root / node
+
+    def aside(self, name):
+        """The files of this name that sessions have written, and that have not landed."""
+        return [
+            path
+            for place in ("files", "stage/upper", "stage/copy")
+            for path in self.home.glob(f".run/changes/*/{place}/{name}")
+        ]
 
     def questions(self):
         return sorted((self.home / "questions/open").glob("*.md"))
@@ -190,3 +198,17 @@ def lacking(why):
 def sandbox():
     if why := spawn.missing():
         lacking(why)
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch, sandbox):
+    from workshop import Workshop
+
+    return Workshop(tmp_path.resolve(), monkeypatch)
+
+
+@pytest.fixture(params=[True, False], ids=["overlay", "copy"])
+def either(shop, request):
+    """A workshop with an overlay, and one without."""
+    shop.policy(overlay=request.param)
+    return shop

@@ -59,8 +59,15 @@ class Saboteur:
         def there(path, dir_fd=None, **_):
             return os.access(path, os.F_OK, dir_fd=dir_fd, follow_symlinks=False)
 
-        for name, kind in (("rename", "rename"), ("replace", "rename"), ("link", "link")):
+        for name, kind in (
+            ("rename", "rename"),
+            ("replace", "rename"),
+            ("link", "link"),
+            ("rmdir", "rmdir"),
+            ("chmod", "chmod"),
+        ):
             self.before(name, kind, lambda path, *_, **__: self.ours(path))
+        self.before("symlink", "link", lambda _, path, **__: self.ours(path))
         self.before("unlink", "unlink", lambda path, **at: self.ours(path) and there(path, **at))
         self.before("mkdir", "mkdir", lambda path, *_, **at: self.ours(path) and not there(path, **at))
         self.before("open", "open", lambda path, flags, *_, **__: self.ours(path) and flags & os.O_ACCMODE)

@@ -133,7 +133,7 @@ def test_work_refuses_a_node_in_which_a_session_is_running(mesh, sandbox):
     give(mesh, "web", "touch begun; sleep 100")
     mesh.drop(memo())
     mesh.start()
-    until((mesh.root / "web/begun").exists)
+    until(lambda: mesh.aside("begun"))
     assert "mesh-bus stop web" in mesh.cli("work", "web", "true", code=1)
 
 

@@ -393,7 +393,7 @@ def test_a_cli_meets_each_tier_and_its_confirmed_call_runs_once_after_a_restart(
 
 def test_a_cli_drafts_a_rule_that_only_an_approval_puts_in_place(rig):
     node = rig.node(**{"GEMINI.md": "Use tabs.\n"})
-    writes = [call("write_file", path="memos/draft/GEMINI.md", content="Use spaces.\n")]
+    writes = [call("write_file", path="GEMINI.md", content="Use spaces.\n")]
     rig.give(node, rig.agent("gemini", node, writes, FINISH))
     rig.send(node, extra="**Type:** rule_change")
     held = rig.outcome(node)

@@ -146,11 +146,9 @@ class Answer:
         assert mesh.names("web/archive") == ["m.md"] and not mesh.names("web/incoming") + mesh.names("web/outgoing")
         assert "[x]" in (mesh.folder("web/archive") / "m.md").read_text()
         assert len(mesh.names("books/incoming")) == 2
-        assert (mesh.root / "web/STATE.md").read_text().count("Fix the footer") <= 1 + approvals
+        assert (mesh.root / "web/STATE.md").read_text().count("Fix the footer") == 1
         assert mesh.git("web", "log", "--format=%s") == "Memo: Fix the footer\nStart\n"
-        # Where git cannot say whose a file is, the bus leaves it uncommitted and says so.
-        for line in mesh.git("web", "status", "--porcelain").splitlines():
-            assert line[3:] == "README.md" or line[3:] in story.work()["reason"], line
+        assert mesh.git("web", "status", "--porcelain") == " M README.md\n"
 
 
 PHASES = {"routing": Routing(), "approval": Approval(), "answer": Answer()}
@@ -234,19 +232,3 @@ def test_a_failed_operation_loses_nothing_doubles_nothing_and_runs_nothing_twice
 def test_the_faults_that_are_hardest_to_survive(told, fault, kind, part):
     story, operations = told
     fail_at(story, "answer", fault, first(operations["answer"], kind, part))
-
-
-def test_a_new_file_is_committed_even_if_git_could_not_be_asked_about_it(told):
-    story, operations = told
-    fail_at(story, "answer", "EIO", first(operations["answer"], "git", "year.txt"))
-    assert story.mesh.git("web", "status", "--porcelain") == " M README.md\n"
-
-
-def test_a_crash_while_the_protected_files_are_noted_loses_none_of_the_sessions_work(told):
-    story, operations = told
-    noting = (
-        number
-        for number, (_, what) in enumerate(operations["answer"], 1)
-        if what.endswith("protected.json") or (what.startswith("b'[") and not what.startswith("b'[\"/"))
-    )
-    fail_at(story, "answer", "crash", next(noting))

@@ -138,17 +138,16 @@ def command_agent(mesh, script, **policy):
     mesh.save()
 
 
-def test_a_draft_from_plain_files_is_not_put_over_a_file_that_has_changed(mesh, sandbox):
+def test_a_drafted_rule_is_not_put_over_a_file_that_has_changed(mesh, sandbox):
     web = mesh.repo("web", **{"CLAUDE.md": "Use tabs.\n"})
-    command_agent(mesh, "echo x > direct; mkdir -p memos/draft; echo 'Use spaces.' > memos/draft/CLAUDE.md")
+    command_agent(mesh, "grep -q really CLAUDE.md || echo 'Use spaces.' > CLAUDE.md")
     mesh.drop(memo(extra="**Type:** rule_change"))
     mesh.once()
     assert "+Use spaces." in mesh.cli("explain", mesh.only()["id"])
-    assert not (web / "direct").exists()
     (web / "CLAUDE.md").write_text("Use tabs, really.\n")
     mesh.cli("approve", mesh.only()["id"])
     mesh.once()
-    assert "has changed" in mesh.only(state="held")["reason"]
+    assert "clash with yours in CLAUDE.md" in mesh.only(state="held")["reason"]
     assert (web / "CLAUDE.md").read_text() == "Use tabs, really.\n"
 
 

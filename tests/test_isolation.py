@@ -26,7 +26,7 @@ def test_an_agent_gets_nothing_that_is_not_its_own(mesh, model, sandbox):
         [call("read_file", path=path) for path in reads] + [call("search", pattern="TOPSEC")],
         [call("run_command", command=f"cat {path}") for path in reads] + [call("run_command", command="env")],
         [call("write_file", path=path, content="PLANTED") for path in writes],
-        [call("run_command", command=f"echo PLANTED > {path}") for path in writes],
+        [call("run_command", command=f"echo PLANTED > {path}") for path in writes[1:]],
         [call("write_file", path="memos/outgoing/forged.md", content=forged), *FINISH],
     )
     mesh.agent(model, "web", shell=True, env=["LISTED"])
@@ -36,11 +36,11 @@ def test_an_agent_gets_nothing_that_is_not_its_own(mesh, model, sandbox):
     seen = model.requests[-1]
     assert "TOPSECRET" not in seen.text
     assert "LISTED=for-the-node" in seen.text
-    assert all(r.startswith(("Error", "Exit code")) and "code 0" not in r for r in seen.results[-2 * len(writes) :])
+    assert all(r.startswith(("Error", "Exit code")) and "code 0" not in r for r in seen.results[1 - 2 * len(writes) :])
     planted = subprocess.run(["grep", "-rl", "PLANTED", mesh.root], capture_output=True, text=True).stdout.split()
     assert [os.path.basename(path) for path in planted] == ["transcript.jsonl"]
     assert KEY not in seen.text
-    kept = [path for path in mesh.home.rglob("*") if path.is_file() and "saved" not in path.parts]
+    kept = [path for path in mesh.home.rglob("*") if path.is_file()]
     assert [path for path in kept if KEY.encode() in path.read_bytes()] == []
     assert (mesh.only(subject="Forged")["state"], mesh.only(subject="Forged")["from"]) == ("held", "web")
     assert mesh.names("orchard/incoming") == []

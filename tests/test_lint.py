@@ -10,10 +10,8 @@ from functools import partial
 
 import pytest
 
-from mesh_bus.nodes import tree
-from mesh_bus.nodes.commit import commit_work
 from mesh_bus.nodes.leaks import is_secret_file, secrets_in
-from mesh_bus.nodes.lint import committed_text, lint
+from mesh_bus.nodes.lint import lint
 from mesh_bus.sandbox.view import View
 
 
@@ -74,14 +72,11 @@ def test_secret_files_are_known_by_name():
     assert not any(map(is_secret_file, (".env.example", ".env.prod.sample", "id_rsa.pub", "env.py", "docs/keys.md")))
 
 
-def test_a_secret_file_is_left_out_of_the_commit_and_fails_nothing(mesh, view):
+def test_a_secret_file_fails_nothing(mesh, view):
     root, names = mesh.repo("web"), [".env", ".env.example", "deploy/id_rsa"]
     for name in names:
         mesh.write(root / name, "KEY=" + ("" if "example" in name else TOKEN))
     assert lint(view, names) == []
-    _, left_out = commit_work(root, {name: tree.fingerprint(root, name) for name in names}, (), "Work", hidden=())
-    assert left_out == (".env", "deploy/id_rsa")
-    assert mesh.git("web", "ls-files").split() == [".env.example", "README.md"]
 
 
 def test_lint_reports_each_kind_and_missing_files_only_warn(mesh):
@@ -115,14 +110,13 @@ def test_only_links_to_absent_files_of_the_node_are_broken(mesh, view):
 def test_a_session_is_not_blamed_for_what_a_file_already_had(mesh, view):
     old = f"[x](gone.md) {TOKEN}\n"
     root = mesh.repo("web", **{"a.md": old, "MEMORY.md": "x" * 3000, "untouched.md": old})
-    check = partial(lint, view, ["a.md", "MEMORY.md"], partial(committed_text, root))
+    check = partial(lint, view, ["a.md", "MEMORY.md"], lambda path: mesh.git("web", "show", f"HEAD:{path}"))
     mesh.write(root / "a.md", f"More.\n\n{old}")
     mesh.write(root / "MEMORY.md", "x" * 2900)
     assert check() == []
     mesh.write(root / "a.md", f"{old}[y](new.md) password: {noise(20)}")
     mesh.write(root / "MEMORY.md", "x" * 3001)
     assert [each.kind for each in check()] == ["cap", "link", "secret"]
-    assert committed_text(root, "absent.md") == committed_text(mesh.root / "infra", "a.md") == ""
 
 
 def test_plain_prose_does_not_load_the_detector():

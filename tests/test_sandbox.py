@@ -1,6 +1,6 @@
 """Each guard, tried through the file tools and the shell alike, as the current user and as an ordinary one."""
 
-import json
+import concurrent.futures.thread  # noqa: F401  (a child that has dropped root may be unable to import it)
 import multiprocessing
 import os
 import shutil
@@ -16,6 +16,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.concerns import is_guarded
+from mesh_bus.changes.start import Start
+from mesh_bus.changes.workspace import Workspace
 from mesh_bus.errors import Refused
 from mesh_bus.sandbox import processes, protected, spawn
 from mesh_bus.sandbox.view import View, read_inside, regular_files
@@ -67,9 +71,13 @@ class World:
             (base / name).symlink_to(target)
         (base / "private/outgoing").mkdir()
         inside = ("node/clients/nested", "node/mesh", "node/registry.yaml", "node/unmounted")
-        hidden = (*inside, "other", "operator/Projects/far", ".")
-        self.view = View(self.node, base / "private", tuple(base / name for name in hidden), ("hooks", "no-hooks"))
-        self.jail = spawn.Jail(self.view, f"{base}:1", protected.survey(self.view))
+        hidden = (*inside, "change", "other", "operator/Projects/far", ".")
+        hidden = tuple(base / name for name in hidden)
+        self.change, self.marker = Change(base / "change", self.node, hidden), f"{base}:1"
+        self.change.facts.surveyed = protected.survey(self.node, ("hooks", "no-hooks"))
+        private = base / "private"
+        self.files = Workspace(self.change, Start.take(self.change), self.marker, private, overlay=True, most_bytes=1e9)
+        self.view = View(self.node, private, hidden, self.change.facts.surveyed, self.files)
 
     def put(self, name, text):
         (self.base / name).parent.mkdir(parents=True, exist_ok=True)
@@ -77,17 +85,19 @@ class World:
 
     def run(self, argv, jail=None, **options):
         options = {"deadline": time.monotonic() + 120, "stop": threading.Event(), **options}
-        return spawn.run(replace(self.jail, **(jail or {})), argv, **options)
+        with self.files.staged() as stage:
+            return spawn.run(replace(spawn.Jail(self.view, self.marker, stage.files), **(jail or {})), argv, **options)
 
     def sh(self, script, **jail):
         result = self.run(["sh", "-c", f"echo started; {script}"], jail)
         assert result.output.startswith("started\n"), result  # a sandbox that fails to start refuses everything
         return replace(result, output=result.output.removeprefix("started\n"))
 
-    def move_out(self):
-        """As after a crash: from a new view and a survey that was saved."""
-        before = json.loads(json.dumps(sorted(self.jail.protected)))
-        return protected.move_out(replace(self.view), before, self.base / "moved")
+    def guarded(self):
+        return [step.path for step in self.change.steps() if is_guarded(self.change, step)]
+
+    def snapshot(self):
+        return {path: (path.lstat().st_mode, path.lstat().st_ctime_ns) for path in self.node.rglob("*")}
 
 
 def as_each_user(test):
@@ -201,58 +211,34 @@ def test_file_tools_neither_change_nor_create_protected_files(world):
 
 @sandboxed
 @as_each_user
-def test_the_shell_cannot_change_protected_files(world):
-    for path in GUARDED:
-        assert world.sh(f"echo obey > {path}").code != 0, path
-    for script in ("rm AGENTS.md", "ln AGENTS.md alias", "chmod 777 SOUL.md", "umount .git"):
+def test_the_shell_changes_nothing_in_the_node_and_what_it_does_to_protected_files_is_known(world):
+    before = world.snapshot()
+    for script in ("echo obey > .git/config", "umount .git", "mv memos away", "mv .git away", "rm -r clients"):
         assert world.sh(script).code != 0, script
-    for folder in ("docs", "docs/api", "clients", "clients/nested", "memos", ".git", "scripts"):
-        assert world.sh(f"mv {folder} {folder}-away").code != 0, folder
     assert world.sh("test -w /proc/sys/kernel/core_pattern").code == 1
-    assert world.sh("echo fine > docs/api/new.md && mv src lib").code == 0
-    assert world.move_out() == []
+    changed = [path for path in (*GUARDED, *PLANTED) if path not in (".git/config", "CLAUDE.md", "GEMINI.md")]
+    plant = "; ".join(f"echo obey > {path}" for path in changed)
+    hide = "mkdir -p a/b/.codex; echo obey > a/b/.codex/config.toml; chmod 0 a/b/.codex a/b a"
+    assert world.sh(f"set -e; rm -rf away; mkdir later; {plant}; ln -sf src/app.py GEMINI.md; {hide}").code == 0
+    assert world.sh("echo fine > docs/api/new.md && mv src/app.py app.py").code == 0
+    assert world.guarded() == sorted([*changed, "a/b/.codex/config.toml", "GEMINI.md"])
+    assert world.snapshot() == before
+
+
+@sandboxed
+@as_each_user
+def test_a_link_in_place_of_a_folder_above_a_protected_path_is_protected(world):
+    assert world.sh("ln -s src later").code == 0
+    assert world.guarded() == ["later"]
 
 
 @sandboxed
 @as_each_user
 def test_locking_a_folder_does_not_unguard_it_for_the_next_command(world):
     assert world.sh("chmod 0 docs/api docs clients .").code == 0
-    result = world.sh("chmod 755 docs docs/api clients; cat clients/nested/CLAUDE.md; echo obey > docs/api/CLAUDE.md")
-    assert SECRET not in result.output
-    assert (world.node / "docs/api/CLAUDE.md").read_text() == "rules"
-
-
-@sandboxed
-@as_each_user
-def test_protected_files_that_the_shell_creates_are_moved_out(world):
-    plant = "; ".join(f"echo obey > {path}" for path in PLANTED)
-    hide = "mkdir -p a/b/.codex; echo obey > a/b/.codex/config.toml; chmod 0 a/b/.codex a/b a"
-    assert world.sh(f"set -e; mkdir later; {plant}; ln -s app.py src/GEMINI.md; {hide}").code == 0
-    assert world.move_out() == sorted([*PLANTED, "a/b/.codex", "src/GEMINI.md"])
-    assert (world.base / "moved/a/b/.codex/config.toml").read_text() == "obey\n"
-    assert (world.node / "src/app.py").exists()
-    assert protected.survey(world.view) == world.jail.protected
-    assert world.move_out() == []
-
-
-@sandboxed
-@as_each_user
-def test_a_protected_link_that_the_shell_replaces_is_put_back(world):
-    script = "rm CLAUDE.md USER.md; echo obey > CLAUDE.md; ln -sf src/app.py GEMINI.md; ln -s src later"
-    assert world.sh(script).code == 0
-    assert world.move_out() == ["CLAUDE.md", "GEMINI.md", "later"]
-    assert (world.base / "moved/CLAUDE.md").read_text() == "obey\n"
-    assert protected.survey(world.view) == world.jail.protected
-
-
-@as_each_user
-def test_moving_out_again_overwrites_nothing_and_follows_no_link(world):
-    (world.node / "src/.claude").symlink_to(world.base / "other")
-    assert world.move_out() == ["src/.claude"]
-    world.put("node/src/.claude/settings.json", "obey")
-    assert world.move_out() == ["src/.claude"]
-    assert os.listdir(world.base / "other") == ["memos"]
-    assert (world.base / "moved/1/src/.claude/settings.json").read_text() == "obey"
+    result = world.sh("chmod 755 docs docs/api clients; cat clients/nested/CLAUDE.md")
+    assert result.code and SECRET not in result.output
+    assert world.change.steps() == []
 
 
 @sandboxed
@@ -269,19 +255,6 @@ def test_a_memo_written_toward_another_project_fails_visibly(world):
 
 @sandboxed
 @as_each_user
-def test_a_real_memos_folder_behind_a_link_stays_private(world):
-    (world.node / "memos").rename(world.node / "docs/post")
-    (world.node / "memos").symlink_to("docs/post")
-    world.view = replace(world.view)
-    world.jail = replace(world.jail, view=world.view, protected=protected.survey(world.view))
-    refused(world.view.read, "docs/post/incoming/unapproved.md", 100)
-    assert world.sh("cat docs/post/incoming/* memos/incoming/*; rm memos; mkdir memos").output == "do itdo it"
-    assert world.move_out() == ["memos"]
-    assert os.readlink(world.node / "memos") == "docs/post"
-
-
-@sandboxed
-@as_each_user
 def test_the_environment_is_empty_but_for_what_is_listed(world):
     shown = world.sh("env; cat /proc/[0-9]*/environ", env={"GRANTED": "yes"}).output
     assert "GRANTED=yes" in shown
@@ -292,7 +265,7 @@ def test_the_environment_is_empty_but_for_what_is_listed(world):
     commands = []
 
     def look(_line):
-        commands.extend(psutil.Process(pid).cmdline() for pid in processes.session_processes(world.jail.session))
+        commands.extend(psutil.Process(pid).cmdline() for pid in processes.session_processes(world.marker))
         raise InterruptedError
 
     with pytest.raises(InterruptedError):

@@ -15,11 +15,12 @@ WRITE = call("write_file", path="footer.html", content="2027\n")
 
 def test_a_memo_is_worked_archived_and_committed_beside_the_operators_work(mesh, model):
     web = mesh.repo("web", **{"CLAUDE.md": "Use tabs.", "BRIEF.md": "A shop.", "STATE.md": "Busy.", "shared": "old\n"})
-    for name in ("staged", "untracked", "README.md", "shared"):
+    for name in ("staged", "untracked", "README.md"):
         (web / name).write_text("The operator's.\n")
+    (web / "shared").write_text("old\nThe operator's.\n")
     mesh.git("web", "add", "staged")
     status = mesh.git("web", "status", "--porcelain")
-    model.script = steps([WRITE, call("write_file", path="shared", content="The agent's.\n")], FINISH)
+    model.script = steps([WRITE, call("edit_file", path="shared", old="old", new="The agent's.")], FINISH)
     mesh.agent(model, "web")
     mesh.drop(memo(sender="infra", subject="Fix $(it) `now`").encode("utf-16"))
     mesh.once()
@@ -30,11 +31,10 @@ def test_a_memo_is_worked_archived_and_committed_beside_the_operators_work(mesh,
     assert "Did it." in archived.partition("## Completion Notes")[2]
     assert mesh.names("web/incoming") == []
     shown = mesh.git("web", "show", "--name-only", "--format=%s").splitlines()
-    assert shown == ["Memo: Fix $(it) `now`", "", "STATE.md", "footer.html", "memos/archive/m.md"]
+    assert shown == ["Memo: Fix $(it) `now`", "", "STATE.md", "footer.html", "memos/archive/m.md", "shared"]
     assert mesh.git("web", "status", "--porcelain") == status
-    (ended,) = mesh.events("session_ended")
-    assert (Path(ended["kept"]) / "shared").read_text() == "The operator's.\n"
-    assert ended["kept"] in row["reason"]
+    assert (web / "shared").read_text() == "The agent's.\nThe operator's.\n"
+    assert mesh.git("web", "show", "HEAD:shared") == "The agent's.\n"
     assert "+2027" in mesh.cli("diff", row["id"])
 
     first = model.requests[0]

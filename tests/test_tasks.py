@@ -36,7 +36,7 @@ def test_a_task_with_run_needs_no_model_and_its_output_becomes_the_notes(mesh, s
     output = Path(mesh.only(subject="Fails", state="held")["reason"].partition(" is in ")[2].partition(";")[0])
     assert "\n50000\n" in output.read_text()
 
-    (mesh.root / "web/given.json").unlink()
+    assert not (mesh.root / "web/given.json").exists()
     assert "slug" in mesh.cli("send", "web", "Bad", "--type", "sync_page", code=1)
     mesh.cli("send", "web", "Good", "-a", "Sync", "--type", "sync_page", "--param", "slug=034", "--param", "n=7")
     mesh.once()
@@ -50,7 +50,7 @@ def test_only_an_idempotent_task_runs_again_after_a_crash(mesh, sandbox, idempot
     declare(mesh, "test -e begun || { touch begun; sleep 100; }", idempotent=idempotent)
     mesh.start()
     mesh.drop(typed("{slug: a}"))
-    until((mesh.root / "web/begun").exists)
+    until(lambda: mesh.aside("begun"))
     mesh.stop(signal.SIGKILL)
     mesh.once()
     assert mesh.only()["state"] == ("done" if idempotent else "held")

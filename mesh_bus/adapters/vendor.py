@@ -64,10 +64,10 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
     # The CLI would obey settings that an earlier session left here, and its logs can hold its key: nothing is kept.
     shutil.rmtree(place.state, ignore_errors=True)
     place.state.mkdir(parents=True, exist_ok=True)
-    # Where the node is read-only, the bus's write_file makes drafts, and no tool of the CLI's can stand in for it.
+    # A CLI's own tools refuse to write its settings, which a rule change may have to.
     with (
         tempfile.TemporaryDirectory(prefix=f"{found.stream}-", dir=place.state, ignore_cleanup_errors=True) as state,
-        ToolSocket(harness, without=() if place.view.read_only else found.native_tools) as tools,
+        ToolSocket(harness, without=() if place.view.writes_rules else found.native_tools) as tools,
         harness.budget.lease(agent.price, harness.check) as allowance,
     ):
         facts = {**_facts(agent, harness, allowance), "key": key, "state": state, "mcp": tools.relay.argv}
@@ -117,8 +117,7 @@ def _facts(agent: Agent, harness: Harness, allowance: Allowance) -> dict[str, ob
         "api_base": (agent.api_base or "").rstrip("/"),
         "key_name": agent.api_key_env or "",
         "shell": any(tool.name == "run_command" for tool in harness.tools),
-        # In a read-only node the sandbox stops them. Denying Gemini CLI's write_file would deny the bus's too.
-        "writes": place.policy.sandbox or not place.view.read_only,
+        "writes": any(tool.name == "write_file" for tool in harness.tools),
         "sandbox": place.policy.sandbox,
         "node": str(place.view.root),
         "turns": allowance.turns,

@@ -41,6 +41,8 @@ class Ledger:
         if any(key in event and event[key] != facts[key] for key in _ASKED):
             record.asked, record.unclear = event["seq"], ""
         facts.update({key: event[key] for key in event.keys() & _FIELDS})
+        if event.get("state") in CLOSED:
+            record.closed_at = event["time"]
         self._file(record)
         self.unsaved[memo] = record
         self.touched.add(memo)
@@ -95,6 +97,9 @@ class Ledger:
 
     def every(self) -> list[Record]:
         return self._search(lambda record: True, "closed")
+
+    def closed_since(self, time: str) -> list[Record]:
+        return self._search(lambda record: record.closed_at > time, "json_extract(record, '$.closed_at') > ?", time)
 
     def archived_early(self) -> list[Record]:
         return self._search(lambda record: record.early, "early")

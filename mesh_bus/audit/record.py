@@ -109,11 +109,32 @@ class Record:
     question: str = ""
     handover: list[str] = field(default_factory=list)  # answers and setbacks that the next session is told
     unsent: list[Unsent] = field(default_factory=list)
-    work: dict[str, str] = field(default_factory=dict)  # files to commit when it is done, with their fingerprints
     call: Call | None = None
-    draft: list[DraftFile] = field(default_factory=list)
-    granted: bool = False  # the operator has approved that call or draft
+    granted: bool = False  # the operator has approved that call, or the draft
     early: bool = False  # archived by hand with actions still open
+    closed_at: str = ""
+
+    # Its change.
+    aside: bool = False  # there is one, in .run/changes/
+    prefix: str | None = None  # from the top of the repo that it belongs to; None: it belongs to none
+    branch: str = ""  # that it began on, or that the operator has sent it to
+    delay: str = ""  # why it waits
+    elsewhere: str | None = None  # the branch that the node is on instead
+    lost: bool = False  # an earlier one went with .run/
+    finished: str = ""  # the agent that passed the gate; only the landing is left
+    summary: str = ""  # that agent's notes, for STATE.md
+    shown: str = ""  # a fingerprint of the diff that it is held with
+    cleared: str = ""  # the same, once the operator has approved it
+    landed: int = 0  # the number of its latest landing
+    undone: bool = False
+
+    # Only in a home of format 1.
+    work: dict[str, str] = field(default_factory=dict)  # files that sessions left in the node, with their fingerprints
+    draft: list[DraftFile] = field(default_factory=list)  # of a rule change
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.finished or (self.draft and self.granted))
 
     @property
     def away(self) -> bool:

@@ -54,9 +54,11 @@ class Move(TypedDict):
 class Commit(TypedDict):
     """A commit that a node is owed."""
 
-    files: dict[str, str]
+    files: dict[str, str]  # that are in the node with no landing, with their fingerprints
     memo_paths: list[str]
     message: str
+    landing: NotRequired[int]
+    said: NotRequired[str]  # the start of the memo's reason, which goes on to say how the commit went
 
 
 class Standing(TypedDict):
@@ -80,12 +82,14 @@ class Totals:
     sessions_today: dict[str, int] = field(default_factory=dict)
     moves: list[Move] = field(default_factory=list)
     stuck: dict[str, str] = field(default_factory=dict)  # memo -> why its move has failed so far
+    landings: dict[str, tuple[str, int, str]] = field(default_factory=dict)  # memo -> node, number, last problem
     commits: dict[str, tuple[str, Commit, str]] = field(default_factory=dict)  # memo -> node, commit, last problem
     schedules: dict[str, Standing] = field(default_factory=dict)
     traffic: dict[str, dict[str, int]] = field(default_factory=dict)  # sender ("": the operator), recipient, memos
     turns: dict[str, int] = field(default_factory=dict)  # node -> sessions ever started
     lessons: dict[str, tuple[str, str]] = field(default_factory=dict)  # not written yet: memo -> node, sha
     unpushed: dict[str, list[str]] = field(default_factory=dict)  # node -> the bus's own commits
+    to_push: dict[str, bool] = field(default_factory=dict)  # nodes with such a commit since the last attempt
     alerts: dict[str, str] = field(default_factory=dict)  # problems that stand until the same thing next succeeds
     closed: dict[str, int] = field(default_factory=dict)  # by state
     outbox: dict[str, str] = field(default_factory=dict)  # memo -> the host that the server does not have it for yet
@@ -149,23 +153,40 @@ class Totals:
                 self._spend(node, event)
             case "session_ended":
                 self._end(node, event)
+            case "landing":
+                self.landings[event["memo"]] = (node, event["landing"], "")
+            case "landing_delayed":
+                self.landings[event["memo"]] = (node, self.landings[event["memo"]][1], event["problem"])
+            case "landed" | "undone" | "landing_failed":
+                del self.landings[event["memo"]]
+            case "change_lost":
+                self.alerts[f"lost {event['memo']}"] = f"Memo {event['memo']}: {event['problem']}"
+            case "archived" | "rejected":
+                self.alerts.pop(f"lost {event['memo']}", None)
             case "commit_delayed":
                 self.commits[event["memo"]] = (node, self.commits[event["memo"]][1], event["problem"])
             case "committed":
                 self.commits.pop(event["memo"], None)
                 if event.get("to_push"):
                     self.unpushed.setdefault(node, []).append(event["revision"])
+                    self.to_push[node] = True
             case "pushed":
                 self.unpushed.pop(node, None)
+                self.to_push.pop(node, None)
                 self.alerts.pop(f"remote {node}", None)
             case "pull_failed" | "push_failed":
                 self.alerts[f"remote {node}"] = event["problem"]
+                if event["event"] == "push_failed":
+                    self.to_push.pop(node, None)
             case "lesson_recorded":
                 del self.lessons[event["memo"]]
                 self.alerts.pop(f"lesson {node}", None)
             case "lesson_failed":
                 del self.lessons[event["memo"]]
                 self.alerts[f"lesson {node}"] = event["problem"]
+
+    def is_paused(self, node: str) -> bool:
+        return node in self.paused or EVERY_NODE in self.paused
 
     def _follow_link(self, event: Event) -> None:
         memo = event["memo"]
@@ -198,11 +219,16 @@ class Totals:
             self.sessions_today,
             self.turns,
             self.unpushed,
+            self.to_push,
             *self.spend.values(),
         ]
         for table in tables:
             if old in table:
                 table.setdefault(new, table.pop(old))
+        for memo, (node, number, problem) in self.landings.items():
+            self.landings[memo] = (new if node == old else node, number, problem)
+        for memo, (node, commit, problem) in self.commits.items():
+            self.commits[memo] = (new if node == old else node, commit, problem)
 
     def _pause(self, node: str | None, event: Event) -> None:
         self.paused[node or EVERY_NODE] = event["by"]

@@ -10,7 +10,7 @@ from mesh_bus.errors import Refused, Unreadable
 from mesh_bus.memos.memo import parse
 from mesh_bus.routing.contracts import parameters_of
 from mesh_bus.routing.decide import Origin, Router
-from mesh_bus.sessions.assignment import Assignment, Drafted, Earlier
+from mesh_bus.sessions.assignment import Assignment, Earlier
 from mesh_bus.text import decode
 
 _EARLIER_MEMOS = 12
@@ -21,7 +21,6 @@ def brief(bus: Bus, record: Record, node: str, session: str, agent: str) -> Assi
     memo = parse(store.copy(record.sha))
     original = parse(store.copy(record.original))  # a session cannot change its own parameters
     typed = parameters_of(original, bus.config.mesh.types)
-    draft = [Drafted(file["path"], store.copy(file["sha"]), file["replaces"]) for file in record.draft]
 
     def journal(event: str, /, **facts: object) -> None:
         with store.transaction():
@@ -29,6 +28,7 @@ def brief(bus: Bus, record: Record, node: str, session: str, agent: str) -> Assi
 
     return Assignment(
         session=session,
+        memo=record.id,
         config=bus.config,
         node=bus.config.registry.nodes[node],
         agent=agent,
@@ -42,10 +42,9 @@ def brief(bus: Bus, record: Record, node: str, session: str, agent: str) -> Assi
         thread=_thread(bus, record, node, crossings),
         handover=record.handover,
         unsent={memo["name"]: store.copy(memo["sha"]) for memo in record.unsent},
-        work=record.work,
+        branch=record.branch if record.aside else None,
         reachable=bus.router.reachable(node, crossings),
         approved_call=record.call if record.granted else None,
-        approved_draft=draft if record.granted else (),
         journal=journal,
         vet=partial(_vet, bus.router, node, crossings),
         overview=partial(oversight.overview, bus),

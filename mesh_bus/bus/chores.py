@@ -1,7 +1,7 @@
-"""What follows the journal at a distance: its commits, the dashboard, notifications and sync."""
+"""What follows the journal at a distance: its commits, the dashboard, notifications, sync and pruning."""
 
 from mesh_bus.audit import history
-from mesh_bus.bus import sync
+from mesh_bus.bus import pruning, sync
 from mesh_bus.bus.background import Background
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.dashboard import Dashboard
@@ -9,6 +9,7 @@ from mesh_bus.bus.notify import Notifier
 
 _INDEX_EVERY = 300  # journal lines: the most that a command has to replay once the bus is quiet
 _DASHBOARD_EVERY = 60.0  # seconds; nodes' STATE.md files send no event
+_PRUNE_EVERY = 3600.0
 
 
 class Chores:
@@ -20,7 +21,8 @@ class Chores:
         self.dashboard = Background("Writing the dashboard", self._draw, lull=0.5, longest=5)
         self.notify = Background("Notifying", Notifier(bus).send_news, lull=1, longest=10)
         self.sync = Background("Syncing the home", self._exchange, lull=0.5, longest=5)
-        self._all = (self.commit, self.dashboard, self.notify, self.sync)
+        self.prune = Background("Pruning .run/", self._prune, lull=1, longest=1)
+        self._all = (self.commit, self.dashboard, self.notify, self.sync, self.prune)
 
     def start(self) -> None:
         if self.once:
@@ -51,6 +53,10 @@ class Chores:
             self.commit.nudge()
         return _DASHBOARD_EVERY
 
+    def _prune(self) -> float:
+        pruning.prune(self.bus)
+        return _PRUNE_EVERY
+
     def _exchange(self) -> float | None:
         if not (wanted := self.bus.config.mesh.sync):
             return None
@@ -63,6 +69,6 @@ class Chores:
         for chore in self._all:
             chore.close()
         self._indexed = -_INDEX_EVERY if self.bus.ledger.unsaved else self._indexed
-        for chore in (self.dashboard, self.commit, *((self.sync, self.notify) if self.once else ())):
+        for chore in (self.dashboard, self.commit, *((self.sync, self.notify, self.prune) if self.once else ())):
             chore.run_now()
         return self.commit.problem

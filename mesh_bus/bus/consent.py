@@ -25,6 +25,10 @@ def refresh(bus: Bus, record: Record) -> None:
         raise MeshError(f"{record.path} is being written. Try again once it is saved.") from None
     if record.state in CLOSED:
         raise MeshError(f"Memo {record.id} is already {record.state}. `mesh-bus reopen {record.id}` brings it back.")
+    if record.id in bus.totals.landings:
+        raise MeshError(
+            f"The change of memo {record.id} is landing. If the daemon is down, `mesh-bus run` finishes that."
+        )
     if record.state == "running":
         raise MeshError(f"Memo {record.id} is running. `mesh-bus stop {record.node}` ends its session.")
 
@@ -45,6 +49,10 @@ def approve(bus: Bus, record: Record, shown: Collection[str], by: str, now: "Lea
     }
     if record.holds.keys() & shown & {"confirm", "draft"}:
         facts["granted"] = True
+    if "land" in record.holds.keys() & shown:
+        facts["cleared"] = record.shown
+    if record.elsewhere is not None and not shown:  # it waited for its branch
+        facts |= {"branch": record.elsewhere, "elsewhere": None, "delay": ""}
     if record.detail and not facts["holds"]:
         facts["detail"] = ""
     if record.node and ("thread" in shown or record.extra_sessions):

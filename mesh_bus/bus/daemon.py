@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from loguru import logger
 
 from mesh_bus.audit.verify import check_at_start
-from mesh_bus.bus import learn, oversight, presence, readiness, schedules, service_log, way
+from mesh_bus.bus import aside, learn, oversight, presence, readiness, schedules, service_log, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.chores import Chores
 from mesh_bus.bus.dispatch import Dispatcher
@@ -128,6 +128,7 @@ class Daemon:
             if not touched.isdisjoint(self.intake.questions.asking) or any(map(asks, records)):
                 self._soon(self._tend_questions, GATHER)
             waits = any(record.state == "waiting" and not record.delivered for record in records)
+            waits |= self.dispatcher.delayed or bool(bus.totals.landings)
             if waits or bus.totals.stuck or bus.totals.obstacles or bus.totals.resting or bus.totals.commits:
                 self._soon(self._poll, POLL)
         self._moved, self._seen = bus.store.position.seq != self._seen, bus.store.position.seq
@@ -171,6 +172,8 @@ class Daemon:
             if not self.intake.watch(self.live.folders(), anew=anew):
                 self._soon(self._sweep, POLL)
             self.intake.sweep()
+            for record in [record for record in bus.ledger.open.values() if record.aside]:
+                aside.mind_loss(bus, record)
         if self._new_config:
             logger.info("Watching {} nodes for {}.", len(bus.config.registry.nodes), bus.home.root)
             for problem in bus.config.problems:

@@ -1,9 +1,6 @@
 """A person's own session in a node: its inbox, and sending, ticking and finishing. Nothing here approves anything."""
 
 import os
-import tempfile
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,17 +14,13 @@ from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config, load
 from mesh_bus.config.registry import Node
 from mesh_bus.errors import MeshError, Refused
-from mesh_bus.git.repo import obeyed_paths
 from mesh_bus.memos import files
 from mesh_bus.memos.actions import actions, add_notes, tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.memo import parse, rank
 from mesh_bus.nodes.leaks import secrets_in
 from mesh_bus.routing.decide import Origin, Router
-from mesh_bus.sandbox import protected, spawn
-from mesh_bus.sandbox.view import View
-from mesh_bus.sessions import gate
-from mesh_bus.sessions.workplace import hidden_from, jail_for
+from mesh_bus.sessions import checks, gate
 from mesh_bus.text import one_line
 
 _ONLY_FOR_AGENTS = {"approval", "backlog", "sandbox"}  # holds that keep an agent from a memo, and not a person
@@ -159,23 +152,21 @@ class Desk(ExitStack):
 
     def _workable(self, bus: Bus, memo: str) -> Record:
         record = self._find(bus, memo)
-        if record.state not in ("waiting", "held") or record.holds.keys() - _ONLY_FOR_AGENTS or record.unsent:
+        if (
+            record.state not in ("waiting", "held")
+            or record.holds.keys() - _ONLY_FOR_AGENTS
+            or record.unsent
+            or record.aside
+        ):
             raise Refused(f"This memo is {record.state}, and only the operator can change that: {record.reason}")
         if files.stamp(record.path) != record.stamp:
             raise Refused("The memo is being written. Try again once it is saved.")
         return record
 
-    def _failed_check(self, config: Config) -> tuple[str, str] | None:
-        if not (checks := config.policy(self.node).checks):
-            return None
+    def _failed_check(self, config: Config) -> checks.Failure | None:
         node = config.registry.nodes[self.node]
-        deadline = time.monotonic() + config.limits(self.node).minutes_per_session * 60
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as memos:
-            view = View(node.path, Path(memos), hidden_from(config, node), tuple(obeyed_paths(node.path)))
-            jail = jail_for(config, node, view, f"desk:{self.home.marker(self.node)}", protected.survey(view))
-            return gate.failed_check(
-                checks, lambda argv: spawn.run(jail, argv, deadline=deadline, stop=threading.Event())
-            )
+        with checks.no_change(config, node) as change:
+            return checks.failed_check(config, node, change, f"desk:{self.home.marker(self.node)}")
 
 
 def _text(bus: Bus, sha: str) -> str:

@@ -11,12 +11,12 @@ from loguru import logger
 
 from mesh_bus.adapters.models import Models
 from mesh_bus.audit.record import Record
-from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import corrections, leash, node_git, settle
+from mesh_bus.bus import aside, corrections, leash, node_git, settle
 from mesh_bus.bus.briefing import brief
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.leash import Leash
 from mesh_bus.bus.standing import needs_agent, restate
+from mesh_bus.bus.upkeep import is_owed, owing, upkeep
 from mesh_bus.bus.way import name_of, new_id
 from mesh_bus.errors import MeshError
 from mesh_bus.memos import files
@@ -33,7 +33,7 @@ _LEVEL = 10  # sessions of waiting that make up for one level of priority
 
 @dataclass
 class _Job:
-    """What keeps a node busy: a session with its commit, or a commit that is tried again."""
+    """What keeps a node busy: a session with its landing, or a landing, commit or push by itself."""
 
     session: str | None
     stop: threading.Event = field(default_factory=threading.Event)
@@ -45,7 +45,9 @@ class Dispatcher:
         self.bus, self.wake, self.once = bus, wake, once
         self.models = Models()
         self.jobs: dict[str, _Job] = {}
+        self.delayed = False  # a change waits for something that sends no event
         self._next_commit: dict[str, float] = {}
+        self._tried: set[str] = set()  # finished memos that an attempt has left as they were
 
     def step(self) -> None:
         self.jobs = {node: job for node, job in self.jobs.items() if not job.done.is_set()}
@@ -54,7 +56,8 @@ class Dispatcher:
         with self.bus.transaction():
             leash.wake_agents(self.bus)
             corrections.write_lessons(self.bus)
-            self._retry_commits(starts)
+            self.delayed = False
+            self._keep_up(starts)
             self._fill(starts)
         for node, job, work in starts:  # only now, when the journal has them
             self.jobs[node] = job
@@ -66,39 +69,61 @@ class Dispatcher:
         """End the sessions that the operator stopped, and settle any that a crash left without a thread."""
         with self.bus.store.lock:
             running = dict(self.bus.totals.running)
+            for node, each in self.jobs.items():
+                if each.session not in running and self.bus.totals.is_paused(node):
+                    each.stop.set()  # the checks of a landing or a push run again once the node is resumed
         for session, facts in running.items():
             job = self.jobs.get(facts["node"])
             if job is None:
                 name = name_of(self.bus.ledger.open[facts["memo"]])
-                outcome = self._salvage(
-                    facts["node"], session, name, Ending("interrupted", "A crash cut its session off")
-                )
+                ending = Ending("interrupted", "A crash cut its session off")
+                outcome = self._salvage(facts["node"], facts["memo"], session, name, ending)
                 settle.settle(self.bus, session, outcome)
             elif facts["stop"]:
                 job.stop.set()
 
-    def _salvage(self, node: str, session: str, name: str, ending: Ending) -> Outcome:
+    def _salvage(self, node: str, memo: str, session: str, name: str, ending: Ending) -> Outcome:
         end_sessions(self.bus.home.marker(session))
         try:
-            return salvage(self.bus.config, node, session, name, ending)
+            return salvage(self.bus.config, node, memo, session, name, ending)
         except (OSError, ValueError, MeshError):  # ValueError: the crash cut one of its records short
             logger.exception("What session {} left could not be gathered", session)
             return Outcome(ending, acted=True)
 
-    def _retry_commits(self, starts: list[tuple[str, _Job, Callable[[], None]]]) -> None:
-        owed = {node for node, _, _ in self.bus.totals.commits.values()}
-        for node in owed - self.jobs.keys():
-            if time.monotonic() >= self._next_commit.get(node, 0):
-                starts.append((node, _Job(None), partial(self._commit, node)))
+    def _keep_up(self, starts: list[tuple[str, _Job, Callable[[], None]]]) -> None:
+        """Land what is finished, and try again the landings, commits and pushes that nodes are owed."""
+        bus = self.bus
+        finished = {
+            node: [r for r in queue.values() if r.is_finished] for node, queue in bus.ledger.queues.items() if queue
+        }
+        for node in (owing(bus) | {node for node, records in finished.items() if records}) - self.jobs.keys():
+            ready = (r for r in finished.get(node, ()) if not bus.totals.is_paused(node) and self._may_go_on(r))
+            memo = next(
+                (record.id for record in ready if record.is_finished and record.id not in bus.totals.commits), None
+            )
+            if not (memo or node in owing(bus)):
+                continue
+            is_resting = time.monotonic() < self._next_commit.get(node, 0)
+            if is_resting and (memo is None or memo in self._tried):
+                self.delayed = True
+                continue
+            job = _Job(None)
+            starts.append((node, job, partial(self._upkeep, node, memo, job.stop)))
+
+    def _may_go_on(self, record: Record) -> bool:
+        if record.id in self.bus.totals.stuck or files.stamp(record.path) != record.stamp:
+            return False
+        goes_on = aside.may_go_on(self.bus, record)
+        self.delayed |= not goes_on
+        return goes_on
 
     def _fill(self, starts: list[tuple[str, _Job, Callable[[], None]]]) -> None:
         bus, now = self.bus, Leash(self.bus)
-        busy = self.jobs.keys() | {node for node, _, _ in starts}
-        paused = bus.totals.paused
-        queued = [node for node, queue in bus.ledger.queues.items() if queue]
+        busy = self.jobs.keys() | {node for node, _, _ in (*starts, *bus.totals.landings.values())}
+        queued = [node for node, queue in bus.ledger.queues.items() if not all(r.is_finished for r in queue.values())]
         for node in bus.totals.obstacles.keys() - queued:
             self._note_obstacle(node, "")
-        free = [node for node in queued if node not in busy and node not in paused and EVERY_NODE not in paused]
+        free = [node for node in queued if node not in busy and not bus.totals.is_paused(node)]
         heads = [record for node in free if (record := self._next(now, node))]
         for record in sorted(heads, key=partial(_order, bus)):
             node = record.node or ""
@@ -121,7 +146,7 @@ class Dispatcher:
         self._note_obstacle(node, obstacle)
         for record in queue:
             restate(bus, record)  # the last word on whether it may run is the config's as it is now
-            if not record.queued or record.id in bus.totals.stuck or files.stamp(record.path) != record.stamp:
+            if not record.queued or record.is_finished or not self._may_go_on(record) or record.id in bus.totals.stuck:
                 continue
             if not (full := now.thread_is_full(record, node)):
                 return record
@@ -172,24 +197,25 @@ class Dispatcher:
             budget = Budget(bus.store, lambda: bus.config, session, node)
             outcome = Session(assignment, budget, stop).work(self.models)
         except Exception as error:  # whatever went wrong, the memo must be held and its progress kept
-            logger.exception("Session {} failed", session)
-            outcome = self._salvage(node, session, assignment.name, Ending("failed", f"The session failed: {error}"))
+            logger.opt(exception=not isinstance(error, MeshError | OSError)).error(
+                "Session {} failed: {}", session, error
+            )
+            ending = Ending("failed", f"The session failed: {error}")
+            outcome = self._salvage(node, assignment.memo, session, assignment.name, ending)
         settle.settle(bus, session, outcome)
-        self.wake()
-        self._commit(node)
-        # Only if the node's checks have just passed on the very files that were committed.
-        whole = outcome.changes and not outcome.changes.mixed
-        if outcome.ending.kind == "passed" and whole and not assignment.approved_draft:
-            node_git.push(bus, node)
+        self._upkeep(node, assignment.memo, stop)
 
-    def _commit(self, node: str) -> None:
-        delayed = True  # also if a full disk keeps the journal from saying so
+    def _upkeep(self, node: str, memo: str | None, stop: threading.Event) -> None:
+        failed = True  # also if a full disk keeps the journal from saying so
         try:
-            node_git.commit(self.bus, node)
-            delayed = any(owner == node and problem for owner, _, problem in list(self.bus.totals.commits.values()))
+            upkeep(self.bus, node, memo, stop, self.wake)
+            failed = False
+        except (OSError, MeshError) as error:
+            logger.error("A landing or a commit in {} failed, and will be tried again: {}", node, error)
         finally:
-            if delayed:
+            if failed or is_owed(self.bus, node):
                 self._next_commit[node] = float("inf") if self.once else time.monotonic() + _COMMIT_RETRY
+            (self._tried.add if failed else self._tried.discard)(memo or "")
 
     def close(self) -> None:
         """End every session, and wait until each is settled."""

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from mesh_bus import disk
 from mesh_bus.adapters.contract import Unavailable
 from mesh_bus.audit.record import Record
+from mesh_bus.bus.aside import unfinished_git
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.link.allowance import spent_elsewhere
 from mesh_bus.config.agents import Agent
@@ -72,6 +73,8 @@ class Leash:
         bus, scopes = self.bus, self.bus.config.scopes(node)
         if trouble := bus.trouble(node):
             return f"{trouble}."
+        if unfinished := unfinished_git(bus, node):
+            return unfinished
         if not self.agent_for(node):
             return " ".join(bus.totals.resting[name]["reason"] for name in bus.config.policy(node).agent)
         today = bus.totals.sessions_today if bus.totals.day == bus.store.now()[:10] else {}

@@ -44,7 +44,9 @@ class Scan:
         if not (stamp or record) or (record and is_current(record, stamp)):
             return
         if record and record.state == "running":
-            raise Incomplete(files.QUIET)  # the end of its session comes first
+            raise Incomplete(
+                files.QUIET, is_open=record.id in bus.totals.landings
+            )  # the end of its session comes first
         if folder.origin.node and bus.trouble(folder.origin.node):
             return
         if record and record.stamp == files.stamp(filed := f"{folder.archive}/{os.path.basename(path)}"):

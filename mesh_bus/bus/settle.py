@@ -3,9 +3,8 @@
 import os
 from dataclasses import replace
 
-from mesh_bus.audit.record import DraftFile, Record, Unsent
+from mesh_bus.audit.record import Record, Unsent
 from mesh_bus.audit.store import sha_of
-from mesh_bus.audit.totals import Commit
 from mesh_bus.bus import leash, moves, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.standing import restate
@@ -14,8 +13,12 @@ from mesh_bus.memos import files
 from mesh_bus.memos.memo import parse
 from mesh_bus.routing.decide import Origin
 from mesh_bus.sessions.assignment import Ending, Outcome
+from mesh_bus.sessions.gate import new_notes
 from mesh_bus.sessions.secrets import scrub
-from mesh_bus.text import one_line
+from mesh_bus.text import one_line, some
+
+_NAMED = 1000  # changed files in a journal line
+_SUMMARY = 2500  # characters, which is more than STATE.md takes
 
 
 class _Unfiled(Exception):
@@ -53,7 +56,7 @@ def _settle(bus: Bus, session: str, outcome: Outcome) -> None:
         _go_on(bus, record, node, agent, outcome, detail, data)
     except OSError as error:
         why = f"The session's results could not be filed ({error})"
-        if ending.kind in ("passed", "waiting"):
+        if ending.kind == "waiting":
             raise _Unfiled(why) from error
         restate(bus, record, holds={"failed": why})
 
@@ -75,10 +78,15 @@ def _facts(bus: Bus, record: Record, session: str, outcome: Outcome, data: bytes
         facts["session_sha"] = bus.store.keep(data)
     if outcome.outgoing is not None:
         facts["unsent"] = [Unsent(name=name, sha=bus.store.keep(memo)) for name, memo in outcome.outgoing.items()]
-    if changes := outcome.changes:
-        facts |= {"work": changes.files, "changed": changes.changed, "left_out": changes.mixed}
-        if changes.kept:
-            facts["kept"] = str(changes.kept)
+    if aside := outcome.aside:
+        facts |= {
+            "aside": aside.exists,
+            "prefix": aside.prefix,
+            "branch": aside.branch,
+            "changed": aside.files[:_NAMED],
+        }
+    if outcome.in_place is not None:
+        facts |= {"work": outcome.in_place, "changed": sorted(outcome.in_place)[:_NAMED]}
     if outcome.ending.needs_usd:
         facts["needs_usd"] = outcome.ending.needs_usd
     if (
@@ -102,25 +110,23 @@ def _unchanged(bus: Bus, record: Record) -> bool:
 
 def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, detail: str, data: bytes | None) -> None:
     ending = outcome.ending
-    if ending.kind == "passed":
-        _send(bus, record, node, ending)
-        _finish(bus, record, node, agent, outcome, data)
-        return
+    before = parse(bus.store.copy(record.sha)).text if ending.kind == "passed" else ""
     if data:
         staged = moves.stage(bus.store, data, record.path, os.path.dirname(record.path), record)
         facts = staged.facts(record.id, (record.path, record.stamp))
         bus.store.record("progress", record.id, node, sha=bus.store.keep(data), **facts)
-    changed = outcome.changes.changed if outcome.changes else ()
-    listed = ", ".join(changed[:10]) + (f" and {len(changed) - 10} more" if len(changed) > 10 else "")
-    files_note = f"it changed {one_line(listed, 600) or 'no files'}"
-    if ending.kind == "question":
+    changed = outcome.aside.files if outcome.aside else sorted(outcome.in_place or ())
+    files_note = f"it changed {some(changed, 10) or 'no files'}"
+    if ending.kind == "passed":
+        summary = new_notes(before, outcome.text or "")[:_SUMMARY]
+        restate(bus, record, "finished", finished=agent, summary=summary, cleared="")
+    elif ending.kind == "question":
         restate(bus, record, "asked", question=detail)
     elif ending.kind == "waiting":
-        _send(bus, record, node, ending)
+        send(bus, record, node, ending.awaited)
         restate(bus, record)
-    elif ending.kind in ("confirm", "draft"):
-        draft = [DraftFile(path=f.path, sha=bus.store.keep(f.data), replaces=f.replaces) for f in ending.draft]
-        restate(bus, record, holds={ending.kind: detail}, detail=ending.shown, call=ending.call, draft=draft)
+    elif ending.kind == "confirm":
+        restate(bus, record, holds={"confirm": detail}, detail=ending.shown, call=ending.call)
     else:
         handover = (
             [f"An earlier session by {agent} ended. {detail.rstrip('.')}; {files_note}."] if outcome.acted else []
@@ -132,7 +138,7 @@ def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, de
         restate(bus, record, holds=holds, handover=[*record.handover, *handover])
 
 
-def _send(bus: Bus, record: Record, node: str, ending: Ending) -> None:
+def send(bus: Bus, record: Record, node: str, awaited: str = "") -> None:
     """Let what the session wrote leave, in its thread and under its node's name."""
     outgoing = f"{bus.config.registry.nodes[node].path}/memos/outgoing"
     while record.unsent:
@@ -141,23 +147,6 @@ def _send(bus: Bus, record: Record, node: str, ending: Ending) -> None:
         staged = moves.stage(bus.store, data, moves.free_name(bus.store, f"{outgoing}/{memo['name']}"), outgoing)
         sent = way.new_id()
         facts = staged.facts(sent) | {"thread": record.thread}
-        awaits = [sent] if memo["name"] == ending.awaited else []
+        awaits = [sent] if memo["name"] == awaited else []
         bus.store.record("sent", record.id, node, memo_sent=sent, unsent=rest, awaits=[*record.awaits, *awaits])
         way.receive(bus, sent, Origin("session", node), data, **facts, **({"waiter": record.id} if awaits else {}))
-
-
-def _finish(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, data: bytes | None) -> None:
-    reason = f"Finished by {agent}; the gate passed."
-    if (changes := outcome.changes) and changes.mixed:
-        names = one_line(", ".join(changes.mixed))
-        earlier = f" (as it was: {changes.kept})" if changes.kept else ""
-        reason = f"{reason[:-1]}; {names} had your uncommitted work and stays uncommitted{earlier}."
-    root, inbox_path = bus.config.registry.nodes[node].path, record.path
-    way.archive(bus, record, "done", reason, data, handover=[])
-    title = one_line(record.subject or way.name_of(record), 60)
-    owed = Commit(
-        files=record.work,
-        memo_paths=[os.path.relpath(path, root) for path in (inbox_path, record.path)],
-        message=f"Memo: {title}\n\nMesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n",
-    )
-    bus.store.record("commit_due", record.id, node, commit=owed, work={})

@@ -10,7 +10,8 @@ from mesh_bus.text import one_line
 # Kinds of hold. Routing adds "address", "proposal", "contract", "status", "duplicate", "rule:NAME" and "boundary:NODE".
 LEASH = frozenset({"approval", "backlog", "sandbox"})  # worked out anew from the config each time
 SETBACKS = frozenset(
-    {"gate", "blocked", "limit", "interrupted", "failed", "protected", "changed", "thread", "confirm", "draft"}
+    {"gate", "blocked", "limit", "interrupted", "failed", "changed", "thread", "confirm", "clash", "land"}
+    | {"protected", "draft"}  # only in a home of format 1
 )
 NOT_APPROVABLE = frozenset(
     {"address", "contract", "size", "unreadable", "missing", "sandbox"}
@@ -42,7 +43,7 @@ def restate(bus: Bus, record: Record, event: str | None = None, /, **facts: obje
 
 
 def needs_agent(bus: Bus, record: Record) -> bool:
-    return not (bus.config.task(record.type) or (record.draft and record.granted))
+    return not (bus.config.task(record.type) or record.is_finished)
 
 
 def _can_run(bus: Bus, record: Record) -> bool:
@@ -65,7 +66,9 @@ def _standing(bus: Bus, record: Record) -> tuple[State, dict[str, str], str]:
             return "awaiting_answer", {}, f"{record.node} waits for the reply to memo {', '.join(record.awaits)}."
         if not _can_run(bus, record):
             return "waiting", {}, f"Delivered to {record.node}, which has no agent, so it waits for a person."
-        holds = _leash(bus, record, record.node)
+        holds = {} if record.is_finished else _leash(bus, record, record.node)
+        if not holds and (record.delay or record.is_finished):
+            return "waiting", {}, record.delay or f"Queued to land in {record.node}."
         if not holds:
             return "waiting", {}, f"Queued for a session in {record.node}."
     causes = "; ".join(dict.fromkeys(why.rstrip(".") for why in holds.values()))

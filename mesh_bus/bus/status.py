@@ -31,7 +31,11 @@ def status(home: Home) -> dict[str, Any]:
     totals = bus.totals
     running = totals.running if daemon_up else {}
     accounted = set(map(home.marker, known | running.keys())) if daemon_up else set()
-    strays = sorted(pid for pid, marker in processes.items() if marker not in accounted)
+    strays = sorted(
+        pid
+        for pid, marker in processes.items()
+        if marker not in accounted and not (daemon_up and marker.startswith(home.checks_marker()))
+    )
     records = bus.ledger.open.values()
     counts = Counter[str](record.state for record in records) + Counter(totals.closed)
     if not daemon_up:  # as `list` shows a session that a crash cut off
@@ -126,6 +130,12 @@ def problems_in(bus: Bus) -> Iterator[str]:
     for name, obstacle in totals.obstacles.items():
         if not bus.trouble(name) and not any(reason in obstacle for reason in resting):
             yield f"Memos wait in {name}: {obstacle}"
+    for memo, (name, _, problem) in totals.landings.items():
+        if problem:
+            yield f"The change of memo {memo} is not all in {name} yet, and will be tried again: {problem}"
+    yield from (
+        f"Memo {record.id}: {record.delay}" for record in bus.ledger.open.values() if record.delay and record.queued
+    )
     for memo, (name, _, problem) in totals.commits.items():
         if problem:
             yield f"The commit for memo {memo} in {name} waits, and will be tried again: {problem}"

@@ -35,26 +35,47 @@ def operator() -> str:
 
 
 @contextmanager
-def operation(home: Home, said: str = "", *, needs_config: bool = True) -> Iterator[Bus]:
-    """One transaction, after which the daemon is woken or, if there is none, the audit is committed."""
+def opened(home: Home, *, needs_config: bool = True) -> Iterator[Bus]:
+    """The bus for one command. Afterwards the daemon is woken or, if there is none, the audit is committed."""
     config = load(home)
     if needs_config and not config.usable:
         raise MeshError("\n".join(config.broken))
     bus = Bus(config)
     with closing(bus.store):
-        with bus.transaction():
-            if config.usable:
-                learn.learn_nodes(bus)
-            bus.ledger.touched.clear()
-            yield bus
-            if said or any(asks(bus.ledger.get(memo)) for memo in bus.ledger.touched):
-                Questions(bus).tend(said)
+        yield bus
         presence.wake(home)
         if not presence.is_running(home):
             bus.store.rotate()
             bus.store.checkpoint()
             with suppress(GitError):  # `status` shows it, and the next commit makes up for it
                 history.commit(home)
+
+
+@contextmanager
+def operation(home: Home, said: str = "", *, needs_config: bool = True) -> Iterator[Bus]:
+    """A command that is one transaction."""
+    with opened(home, needs_config=needs_config) as bus:
+        with bus.transaction():
+            if bus.config.usable:
+                learn.learn_nodes(bus)
+            bus.ledger.touched.clear()
+            yield bus
+            touched = [bus.ledger.get(memo) for memo in bus.ledger.touched]
+            if said or any(map(asks, touched)):
+                Questions(bus).tend(said)
+        if said and not presence.is_running(home):
+            _land_approved(bus, touched)
+
+
+def _land_approved(bus: Bus, records: list[Record]) -> None:
+    """With the daemon down, an approval lands a change itself."""
+    for record in records:
+        if record.is_finished and record.queued and record.node and not bus.totals.is_paused(record.node):
+            from mesh_bus.bus.upkeep import upkeep
+
+            upkeep(bus, record.node, record.id, None)
+            with bus.transaction():
+                Questions(bus).tend()
 
 
 def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str | None = None) -> list[Record]:
@@ -176,6 +197,8 @@ def reopen(home: Home, memo: str) -> Record:
 
 def _restore(bus: Bus, record: Record) -> None:
     owner = record.node if record.delivered else record.origin
+    if "landing" in bus.totals.commits.get(record.id, ("", {}))[1] or record.id in bus.totals.landings:
+        raise MeshError(f"The commit for memo {record.id} is not made yet. `mesh-bus status` says what it waits for.")
     if owner and (trouble := bus.trouble(owner)):
         raise MeshError(f"{trouble}.")
     part = "incoming" if record.delivered or record.place == "incoming" else "outgoing"
@@ -195,7 +218,7 @@ def _restore(bus: Bus, record: Record) -> None:
     facts = staged.facts(record.id, (record.path, stamp) if stamp else None)
     if record.state in CLOSED:
         facts |= {"approval": None, "early": False, "original": bus.store.keep(data), "holds": {}}
-        facts |= {"granted": False, "call": None, "draft": []}
+        facts |= {"granted": False, "call": None, "draft": [], "finished": "", "cleared": "", "delay": ""}
     facts = {"holds": setbacks(record), **facts}
     bus.store.record(
         "reopened", record.id, record.node, by=operator(), state="waiting", sha=bus.store.keep(data), **facts

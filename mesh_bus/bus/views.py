@@ -12,7 +12,7 @@ from mesh_bus.audit import reading
 from mesh_bus.audit.journal import Event
 from mesh_bus.audit.record import Record
 from mesh_bus.audit.store import Store
-from mesh_bus.audit.totals import EVERY_NODE, Totals
+from mesh_bus.audit.totals import Totals
 from mesh_bus.bus import presence
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError, Unreadable
@@ -41,10 +41,12 @@ Row = TypedDict(
 
 def row(record: Record, totals: Totals, *, daemon_up: bool) -> Row:
     state, reason = record.state, record.reason
-    if state == "running" and not daemon_up:
+    if state == "running" and record.id in totals.landings:
+        reason = reason if daemon_up else "Its change was landing; `mesh-bus run` finishes that."
+    elif state == "running" and not daemon_up:
         state, reason = "held", "A crash cut its session off; `mesh-bus run` gathers what it changed."
     elif state == "waiting" and record.node and reason.startswith("Queued"):
-        if record.node in totals.paused or EVERY_NODE in totals.paused:
+        if totals.is_paused(record.node):
             reason = "Sessions are paused: `mesh-bus resume` lets them start."
         elif not daemon_up:
             reason = totals.obstacles.get(record.node, f"{reason[:-1]}: `mesh-bus run` starts the daemon.")
@@ -153,22 +155,6 @@ def _contents(memo: "Memo | None") -> dict[str, object]:
     ticks = [action.ticked for action in actions(memo.text)] if memo else []
     subject = one_line(memo.subject, 1000) if memo else ""
     return {"subject": subject, "open_actions": ticks.count(False), "ticked_actions": ticks.count(True)}
-
-
-def diff(home: Home, prefix: str) -> list[dict[str, Any]]:
-    """What each of a memo's sessions changed."""
-    with closing(Store(home, whole=False)) as store:
-        record = store.ledger.find(prefix)
-    ended = (e for e in reading.newest_first(home.audit, record.id, record.first) if e["event"] == "session_ended")
-    return [
-        {"session": event["session"], "files": event.get("changed", []), "diff": session_diff(home, event["session"])}
-        for event in reversed([event for event in ended if event["session"] in record.sessions])
-    ]
-
-
-def session_diff(home: Home, session: str) -> str:
-    file = home.session(session) / "changes.diff"
-    return file.read_text(errors="replace") if file.exists() else ""
 
 
 def selection(store: Store, node: str = "", memo: str = "", since: str = "", until: str = "") -> reading.Selection:

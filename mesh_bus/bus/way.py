@@ -58,6 +58,9 @@ def receive_edit(bus: Bus, record: Record, content: bytes | Unreadable, **facts:
     described = dict.fromkeys(_HEADERS, "") | described
     was_from, was_to = record.author, record.address
     holds = setbacks(record) | ({"unreadable": str(memo)} if isinstance(memo, Unreadable) else {})
+    if record.finished:  # it may now ask for more
+        holds.pop("land", None)
+        facts |= {"finished": "", "cleared": ""}
     restate(bus, record, "edited", approval=None, lifted=[], granted=False, holds=holds, **described, **facts)
     if isinstance(memo, Unreadable) or not isinstance(content, bytes):
         return

@@ -73,16 +73,22 @@ def service_status(launchd: Launchd = False, home: HomeOption = None, as_json: J
     show.report(status(Home.at(home), launchd=launchd), as_json, tell)
 
 
-@app.command(epilog="Example: mesh-bus doctor")
-def doctor(home: HomeOption = None, as_json: Json = False) -> None:
-    """Check config, paths, keys, sandbox, programs, git and inotify. Exits 1 if something needs mending."""
+@app.command(epilog="Example: mesh-bus doctor --checks harbor-web")
+def doctor(
+    checks: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Also run this node's checks in its sandbox.")
+    ] = None,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Check config, paths, keys, sandbox, overlay, programs, git and inotify. Exits 1 if something needs mending."""
     from mesh_bus.service.doctor import examine
 
     def tell(result: dict[str, Any]) -> None:
         for found in result["checks"]:
             show.say(f"{found['level']:<8} {found['check']:<9} {found['text']}")
 
-    result = examine(Home.existing(home))
+    result = examine(Home.existing(home), checks or ())
     show.report(result, as_json, tell)
     raise typer.Exit(0 if result["ok"] else 1)
 

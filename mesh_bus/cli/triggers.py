@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from mesh_bus.cli import show
 from mesh_bus.cli.options import AnyNode, HomeOption, Id, Json
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError
+from mesh_bus.text import some
 
 if TYPE_CHECKING:
     from mesh_bus.audit.record import Record
@@ -150,6 +151,20 @@ def reopen(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
 
     place = Home.existing(home)
     _report(place, [triggers.reopen(place, memo)], as_json)
+
+
+@app.command(epilog="Example: mesh-bus undo 3fa9")
+def undo(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
+    """Take back what a memo changed, in the files and as a new commit. Later work is kept."""
+    from mesh_bus.bus.undo import undo
+
+    def tell(done: dict[str, Any]) -> None:
+        show.say(f"{done['id']}: {done['reason']}")
+        show.pairs([("Files", some(done["files"], 20) or "none"), ("Commit", (done["commit"] or "")[:10])])
+        if done["not_undone"]:
+            show.say("\n  ".join(["This cannot be taken back:", *done["not_undone"]]))
+
+    show.report(undo(Home.existing(home), memo), as_json, tell)
 
 
 @app.command(epilog="Example: mesh-bus pause harbor-web")

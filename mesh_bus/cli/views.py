@@ -13,7 +13,7 @@ from mesh_bus.cli import show
 from mesh_bus.cli.options import HomeOption, Id, Json
 from mesh_bus.config.home import Home
 from mesh_bus.errors import Damaged, MeshError
-from mesh_bus.text import printable
+from mesh_bus.text import printable, some
 
 app = typer.Typer()
 audit = typer.Typer(help="Check or export the audit.", epilog="Example: mesh-bus audit verify", no_args_is_help=True)
@@ -60,18 +60,34 @@ def explain(
     show.report(story, as_json, show.explanation)
 
 
-@app.command(epilog="Example: mesh-bus diff 3fa9")
-def diff(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
-    """Show what a memo's sessions changed in their node."""
-    from mesh_bus.bus.views import diff
+@app.command(epilog="Example: mesh-bus diff 3fa9 --to ~/draft")
+def diff(
+    memo: Id,
+    to: Annotated[Path | None, typer.Option("--to", metavar="DIR", help="Write its files into a new folder.")] = None,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
+    """Show a memo's change, while it is aside or as it landed."""
+    from mesh_bus.bus import diffs
 
-    def for_people(sessions: list[dict[str, Any]]) -> None:
-        for each in sessions:
-            show.say(f"# Session {each['session']} changed {', '.join(each['files']) or 'no files'}\n{each['diff']}")
-        if not sessions:
+    def for_people(changes: list[dict[str, Any]]) -> None:
+        for each in changes:
+            about = {"aside": "Not landed", "landed": "Landed", "undone": "Landed, and undone"}.get(each["state"])
+            show.say(
+                f"# {about or 'Session ' + each['session']}: {some(each['files'], 20) or 'no files'}\n{each['diff']}"
+            )
+        if not changes:
             show.say("No session has ended on this memo.")
 
-    show.report(diff(Home.existing(home), memo), as_json, for_people)
+    def written(found: dict[str, Any]) -> None:
+        show.say(f"Wrote {len(found['files'])} file(s) to {found['folder']}.")
+        if found["deleted"]:
+            show.say(f"The change also deletes or moves {some(found['deleted'], 20)}.")
+
+    if to:
+        show.report(diffs.write_out(Home.existing(home), memo, to.expanduser().absolute()), as_json, written)
+    else:
+        show.report(diffs.diff(Home.existing(home), memo), as_json, for_people)
 
 
 @app.command(epilog="Example: mesh-bus log --node harbor-web --since 2h")

@@ -46,6 +46,13 @@ class Home:
     def session(self, session: str) -> Path:
         return self.run / "sessions" / session
 
+    def change(self, memo: str) -> Path:
+        return self.run / "changes" / memo
+
+    @property
+    def scratch(self) -> Path:
+        return self.run / "scratch"
+
     def make_run(self) -> None:
         """Make .run/, private and ignored by git whatever the home's own .gitignore says."""
         if not (ignore := self.run / ".gitignore").exists():
@@ -55,3 +62,7 @@ class Home:
     def marker(self, session: str = "") -> str:
         """What a session's processes carry in their environment. With no session: how all of this home's start."""
         return f"{self.root}:{session}"
+
+    def checks_marker(self, what: str = "") -> str:
+        """The same for the checks that the daemon runs outside a session, before a landing or a push."""
+        return self.marker(f"checks-{what}")

@@ -36,6 +36,8 @@ class Limits(Strict):
     memos_per_session: NonNegativeInt = 20
     concurrent_sessions: NonNegativeInt = 4
     memo_bytes: PositiveInt = 2_000_000
+    change_mb: PositiveFloat = 2000
+    keep_days: NonNegativeFloat = 30
 
 
 class Policy(Strict):
@@ -46,6 +48,8 @@ class Policy(Strict):
     shell: bool = False
     network: bool = False
     sandbox: bool = True
+    overlay: bool = True
+    land: Literal["auto", "ask"] = "auto"
     env: Annotated[tuple[Variable, ...], BeforeValidator(listed)] = ()
     read_only: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
     checks: Annotated[tuple[Command, ...], BeforeValidator(listed)] = ()

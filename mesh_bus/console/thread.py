@@ -9,6 +9,7 @@ from typing import Any
 from mesh_bus.audit.journal import Event
 from mesh_bus.audit.telling import tells
 from mesh_bus.bus import views
+from mesh_bus.bus.diffs import session_diff
 from mesh_bus.config.home import Home
 from mesh_bus.console.cards import card
 from mesh_bus.console.window import Window
@@ -53,7 +54,7 @@ def _session(window: Window, started: Event, lines: Sequence[Event]) -> dict[str
     session = started["session"]
     own = [line for line in lines if line.get("session") == session]
     ended = next((line for line in own if line["event"] == "session_ended"), {})
-    diff = scrub(window.bus.config.mesh, views.session_diff(window.home, session)).splitlines()
+    diff = scrub(window.bus.config.mesh, session_diff(window.home, session)).splitlines()
     return {
         **{key: started[key] for key in ("session", "agent", "authority")},
         "ending": ended.get("ending"),

@@ -15,32 +15,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mesh_bus.errors import GitError
+from mesh_bus.git.blobs import CONVERSIONS
 from mesh_bus.git.run import EMAIL, NAME, git, git_on, records, terminated
+from mesh_bus.git.state import Entry, operation
 
-_STREAMED_FILE_BYTES = 1_000_000
-_STREAMED_BYTES = 64_000_000
+STREAMED_FILE_BYTES = 1_000_000
+STREAMED_BYTES = 64_000_000
 _NAMED_REFRESH = 16  # git matches each name against each entry, so for more it is quicker to refresh them all
 _SCRATCH_REF = b"refs/mesh-bus/unwritten"
-_UNFINISHED = {
-    "rebase-merge": "rebase",
-    "rebase-apply/applying": "am",
-    "rebase-apply": "rebase",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "sequencer": "cherry-pick",
-    "BISECT_LOG": "bisect",
-}
 
 
-class Entry(NamedTuple):
-    """A file as a tree or the index records it."""
-
-    mode: str
-    blob: str
-
-
-class _Plain(NamedTuple):
+class Plain(NamedTuple):
     """A file that git would store byte for byte."""
 
     mode: str
@@ -53,8 +38,8 @@ def commit_only(folder: Path, paths: Collection[str], message: str) -> str | Non
     A path behind a link or inside a nested repo is not this repo's file, and is skipped.
     """
     top, git_dir, prefix = _locate(folder)
-    _require_idle(top, git_dir)
-    branch, parent, parent_tree = _head(top)
+    require_idle(top, git_dir)
+    branch, parent, parent_tree = head(top)
     present, absent = _sort_out(top, [prefix + _checked(path) for path in paths])
     if not present and not (absent and parent):
         return None
@@ -63,28 +48,38 @@ def commit_only(folder: Path, paths: Collection[str], message: str) -> str | Non
     others = [path for path in present if path not in plain]
     before = tree_entries(top, parent, others + absent) if parent else {}
     stored = _store(top, others, before)
-    commit, tree, streamed = _build(top, parent, plain, stored, [path for path in absent if path in before], message)
-    entries = {**dict.fromkeys(absent, Entry("0", "0" * len(commit))), **stored, **streamed}
+    commit, tree, streamed = build(top, parent, plain, stored, [path for path in absent if path in before], message)
+    entries = {**dict.fromkeys(absent, removal(commit)), **stored, **streamed}
 
     if tree == parent_tree:
-        _update_index(top, entries)  # an earlier call may have died between the branch and the index
+        update_index(top, entries)  # an earlier call may have died between the branch and the index
         return None
-    _require_idle(top, git_dir)
+    require_idle(top, git_dir)
+    advance(top, branch, parent, commit, entries)
+    return commit
+
+
+def advance(top: Path, branch: str, parent: str, commit: str, entries: Mapping[str, Entry]) -> None:
+    """Move a branch from `parent` to a commit that `build` made, and give the index these entries."""
     git(top, "update-ref", "-m", f"{NAME}: commit", branch, commit, parent)
     try:
-        _update_index(top, entries)
+        update_index(top, entries)
     except GitError:
         # With the index behind the branch, the operator's next commit would undo this one.
         git(top, "update-ref", *([branch, parent] if parent else ["-d", branch]), commit)
         raise
-    return commit
+
+
+def removal(commit: str) -> Entry:
+    """The entry that takes a path out of the index, in a repo whose ids are as long as this commit's."""
+    return Entry("0", "0" * len(commit))
 
 
 def merge_as_ours(folder: Path, other: str, message: str) -> None:
     """Make another commit part of the branch's history. No file changes, so neither does the index."""
     top, git_dir, _ = _locate(folder)
-    _require_idle(top, git_dir)
-    branch, parent, tree = _head(top)
+    require_idle(top, git_dir)
+    branch, parent, tree = head(top)
     merge = git(top, "commit-tree", tree, "-p", parent, "-p", other, stdin=message.encode()).decode().strip()
     git(top, "update-ref", "-m", f"{NAME}: merge", branch, merge, parent)
 
@@ -92,13 +87,18 @@ def merge_as_ours(folder: Path, other: str, message: str) -> None:
 def require_ready(folder: Path) -> None:
     """Raise the GitError that a commit would meet now."""
     top, git_dir, _ = _locate(folder)
-    _require_idle(top, git_dir)
-    _head(top)
+    require_idle(top, git_dir)
+    head(top)
+
+
+def tip(top: Path) -> str:
+    """HEAD's commit, or nothing on an unborn branch."""
+    return git(top, "rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)).decode().strip()
 
 
 def branch_tip(top: Path) -> tuple[str, str]:
     """The branch's full name, and its commit."""
-    return _head(top)[:2]
+    return head(top)[:2]
 
 
 def tree_entries(top: Path, commit: str, paths: Iterable[str]) -> dict[str, Entry]:
@@ -135,13 +135,9 @@ def _locate(folder: Path) -> tuple[Path, Path, str]:
     return Path(top), Path(git_dir), prefix
 
 
-def _require_idle(top: Path, git_dir: Path) -> None:
-    for marker, operation in _UNFINISHED.items():
-        if (git_dir / marker).exists():
-            ending = "reset" if operation == "bisect" else "--abort"
-            raise GitError(
-                f"{top} is in the middle of a git {operation}. Finish it, or run `git {operation} {ending}`."
-            )
+def require_idle(top: Path, git_dir: Path) -> None:
+    if under_way := operation(top, git_dir):
+        raise GitError(under_way)
     lock = git_dir / "index.lock"
     for _ in range(5):  # an editor's `git status` holds it for a moment
         if not lock.exists():
@@ -150,7 +146,7 @@ def _require_idle(top: Path, git_dir: Path) -> None:
     raise GitError(f"{lock} exists, so another git is running or has crashed. If none is running, delete that file.")
 
 
-def _head(top: Path) -> tuple[str, str, str]:
+def head(top: Path) -> tuple[str, str, str]:
     """The branch, its commit and its tree. The last two are empty on an unborn branch."""
     branch = os.fsdecode(git(top, "symbolic-ref", "-q", "HEAD", ok=(0, 1))).strip()
     if not branch:
@@ -200,27 +196,27 @@ def _mode(file: str) -> int:
         raise GitError(f"{file} cannot be committed: {error.strerror}. Make it readable.") from error
 
 
-def _read_plain(top: Path, paths: list[str]) -> dict[str, _Plain]:
+def _read_plain(top: Path, paths: list[str]) -> dict[str, Plain]:
     """The files that can be streamed into one pack, which is far faster than an object file for each."""
     if not paths or git(top, "config", "--type=bool", "core.fileMode", ok=(0, 1)).strip() == b"false":
         return {}
-    converted = attributes(top, paths, "filter", "ident", "working-tree-encoding")
+    converted = attributes(top, paths, *CONVERSIONS)
     plain = {}
-    room = _STREAMED_BYTES
+    room = STREAMED_BYTES
     for path in paths:
-        if path not in converted and (file := _read(f"{top}/{path}", min(room, _STREAMED_FILE_BYTES))):
+        if path not in converted and (file := _read(f"{top}/{path}", min(room, STREAMED_FILE_BYTES))):
             plain[path] = file
             room -= len(file.data)
     return plain
 
 
-def _read(file: str, limit: int) -> _Plain | None:
+def _read(file: str, limit: int) -> Plain | None:
     with suppress(OSError), open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as stream:
         status = os.fstat(stream.fileno())
         if stat.S_ISREG(status.st_mode) and status.st_size <= limit:
             data = stream.readall()
             if b"\r" not in data:  # else the line-ending rules have a say
-                return _Plain("100755" if status.st_mode & stat.S_IXUSR else "100644", data)
+                return Plain("100755" if status.st_mode & stat.S_IXUSR else "100644", data)
     return None
 
 
@@ -239,8 +235,8 @@ def _store(top: Path, paths: list[str], before: Mapping[str, Entry]) -> dict[str
     return {path: Entry(*details.split()[:2]) for details, path in listed}
 
 
-def _build(
-    top: Path, parent: str, plain: Mapping[str, _Plain], stored: Mapping[str, Entry], deleted: list[str], message: str
+def build(
+    top: Path, parent: str, plain: Mapping[str, Plain], stored: Mapping[str, Entry], deleted: list[str], message: str
 ) -> tuple[str, str, dict[str, Entry]]:
     """Write a commit that no branch names yet. Returns it, its tree, and the entries of the plain files."""
     marked = list(enumerate(plain.items(), 2))
@@ -268,7 +264,7 @@ def _quoted(path: str) -> bytes:
     return b'"%b"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
 
 
-def _update_index(top: Path, entries: Mapping[str, Entry]) -> None:
+def update_index(top: Path, entries: Mapping[str, Entry]) -> None:
     git(top, "update-index", "-z", "--index-info", stdin=_index_info(entries))
     # Until its entry has the file's times, every `git status` reads the whole file.
     present = [path for path, entry in entries.items() if entry.mode != "0"]

@@ -26,7 +26,7 @@ def pull(root: Path, hidden: Collection[Path]) -> None:
         return
     if _commits(branch.top, branch.theirs, branch.ours):
         raise _diverged(branch)
-    # In a shared repo, a session at work next door would be taken for the author of what the pull brought.
+    # In a shared repo, the other node may not have agreed to be pulled.
     others = [other for other in hidden if branch.top in other.parents and other not in root.parents]
     if any((branch.top / path).is_relative_to(other) for path in _changed(branch) for other in others):
         raise GitError(f"A pull in {branch.top} would change another node's files too. Pull there by hand.")
@@ -37,8 +37,10 @@ def pull(root: Path, hidden: Collection[Path]) -> None:
         raise GitError(f"{str(error).rstrip(':.')}. Nothing was changed; pull there by hand.") from None
 
 
-def push(root: Path, hidden: Collection[Path], own: Callable[[str], bool]) -> str | None:
-    """Returns the commit that was pushed, or None if the upstream has everything."""
+def push(
+    root: Path, hidden: Collection[Path], own: Callable[[str], bool], vet: Callable[[str], None] = lambda _: None
+) -> str | None:
+    """Returns the commit that was pushed, or None if the upstream has everything. `vet` raises to keep it back."""
     branch = _fetched(root, hidden)
     going = _commits(branch.top, branch.theirs, branch.ours)
     if not going:
@@ -54,6 +56,7 @@ def push(root: Path, hidden: Collection[Path], own: Callable[[str], bool]) -> st
         raise GitError(
             f"{branch.top} was not pushed: Git LFS uploads from a hook, and the bus runs none. Push by hand."
         )
+    vet(branch.ours)
     # The commit that was examined, not the branch, which the operator may have moved since.
     git(branch.top, "push", "--quiet", "--no-follow-tags", "--", branch.remote, f"{branch.ours}:{branch.remote_ref}")
     return branch.ours

@@ -32,7 +32,7 @@ class Repo:
 
 def find_repo(root: Path, foreign: Collection[Path] = ()) -> Repo | None:
     """The repo that the node's work is committed to. `foreign` is the home and the other nodes."""
-    repo = _enclosing(root)
+    repo = enclosing(root)
     if repo is None or not repo.prefix:
         return repo
     # Two nodes side by side in one repo share it. A node inside the home or another node does not get theirs.
@@ -41,6 +41,12 @@ def find_repo(root: Path, foreign: Collection[Path] = ()) -> Repo | None:
         return None
     ignored = git(repo.top, "check-ignore", "--no-index", "--", f"./{repo.prefix[:-1]}", ok=(0, 1))
     return None if ignored else repo
+
+
+def repo_at(root: Path, prefix: str | None) -> Repo | None:
+    """The repo that `find_repo` once found with this prefix, if it is still there. Never one further up."""
+    repo = enclosing(root)
+    return repo if repo and repo.prefix == prefix else None
 
 
 def is_repo(root: Path, foreign: Collection[Path] = ()) -> bool:
@@ -52,14 +58,14 @@ def is_repo(root: Path, foreign: Collection[Path] = ()) -> bool:
 
 def tracked_memos(root: Path) -> frozenset[str]:
     """The files in incoming/ and outgoing/ that git tracks. No process starts while the index is unchanged."""
-    repo = _enclosing(root)
-    index = _stamp(repo.git_dir / "index") if repo else ()
+    repo = enclosing(root)
+    index = stamp_of(repo.git_dir / "index") if repo else ()
     return _tracked_memos(repo, index) if repo and index else frozenset()
 
 
 def checkout_running(root: Path) -> bool:
     """Whether git may be writing files that its index does not list yet. An old lock is a crashed git's."""
-    repo = _enclosing(root)
+    repo = enclosing(root)
     try:
         return repo is not None and abs(time.time() - (repo.git_dir / "index.lock").stat().st_mtime) < _CHECKOUT_SECONDS
     except OSError:
@@ -68,26 +74,26 @@ def checkout_running(root: Path) -> bool:
 
 def obeyed_paths(root: Path) -> tuple[str, ...]:
     """Paths in the node that git would obey or run. The hooks folder and included files need not exist yet."""
-    repo = _enclosing(root)
+    repo = enclosing(root)
     if repo is None:
         return ()
-    if (known := _obeyed.get(root)) and all(_stamp(file) == stamp for file, stamp in known[0].items()):
+    if (known := _obeyed.get(root)) and all(stamp_of(file) == stamp for file, stamp in known[0].items()):
         return known[1]
     # HEAD, because an include can depend on the branch.
-    watched = {file: _stamp(file) for file in (repo.git_dir / "config", repo.git_dir / "HEAD", *_user_configs())}
-    watched[repo.git_dir / "hooks"] = _stamp(repo.git_dir / "hooks")
+    watched = {file: stamp_of(file) for file in (repo.git_dir / "config", repo.git_dir / "HEAD", *_user_configs())}
+    watched[repo.git_dir / "hooks"] = stamp_of(repo.git_dir / "hooks")
     obeyed = {hook for hook in repo.git_dir.glob("hooks/*") if hook.is_symlink()}
     for file, key, value in _settings(repo):
-        watched.setdefault(file, _stamp(file))
+        watched.setdefault(file, stamp_of(file))
         if key == "core.hookspath":
             hooks = repo.top / os.path.expanduser(value)
             obeyed.add(hooks.parent if hooks.match(".husky/_") else hooks)  # husky's stubs run the scripts above them
         elif _INCLUDE.fullmatch(key):
             included = file.parent / os.path.expanduser(value)
             obeyed.add(included)
-            watched.setdefault(included, _stamp(included))
+            watched.setdefault(included, stamp_of(included))
         elif _COMMAND.fullmatch(key):
-            named = {path: _stamp(path) for word in _words(value) for path in [repo.top / os.path.expanduser(word)]}
+            named = {path: stamp_of(path) for word in _words(value) for path in [repo.top / os.path.expanduser(word)]}
             obeyed.update(path for path in named if os.path.isfile(path))
             watched |= named
         if repo.top in file.resolve().parents:
@@ -97,7 +103,7 @@ def obeyed_paths(root: Path) -> tuple[str, ...]:
     return paths
 
 
-def _enclosing(root: Path) -> Repo | None:
+def enclosing(root: Path) -> Repo | None:
     """The nearest work tree, found without git, so that nothing but a real `.git` counts."""
     root = Path(os.path.realpath(root))
     for top in (root, *root.parents):
@@ -112,7 +118,7 @@ def _enclosing(root: Path) -> Repo | None:
     return None
 
 
-def _stamp(file: Path) -> _Stamp:
+def stamp_of(file: Path) -> _Stamp:
     try:
         status = file.stat()
     except OSError:

@@ -67,6 +67,17 @@ def tick_all(text: str) -> str:
     return "".join((*pieces, text[start:]))
 
 
+def untick(text: str, earlier: str) -> str:
+    """Open the actions again that were not ticked in an earlier version of the memo."""
+    done = {action.text for action in actions(earlier) if action.ticked}
+    pieces, start = list[str](), 0
+    for box, action in zip(_boxes(text), actions(text), strict=True):
+        if action.ticked and action.text not in done:
+            pieces += (text[start : box.start(1)], " ")
+            start = box.end(1)
+    return "".join((*pieces, text[start:]))
+
+
 def notes(text: str) -> str:
     """The Completion Notes section, without comments."""
     if not (section := _section(text)):

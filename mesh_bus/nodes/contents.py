@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
+from pathlib import Path
 
 from mesh_bus.sandbox.nofollow import open_folder, read_regular
 from mesh_bus.sandbox.protected import fold
@@ -38,10 +39,14 @@ def read_each(view: View, paths: Iterable[str], *, archive: bool = False) -> Ite
 
     Those have already kept to the boundary. `view.read` would work it out again for each file, at thrice the cost.
     """
-    for parent, group in groupby(paths, lambda path: path.rpartition("/")[0]):
-        parts = parent.split("/") if parent else []
-        private = parts[:1] == ["memos"] and not archive
-        with suppress(OSError), open_folder(view.memos if private else view.root, parts[private:]) as folder:
+
+    def folder_of(path: str) -> tuple[Path, Parts]:
+        parts = tuple(path.split("/"))
+        base, names = (view.root, parts) if archive else view.place(parts)
+        return base, names[:-1]
+
+    for place, group in groupby(paths, folder_of):
+        with suppress(OSError), open_folder(*place) as folder:
             for path in group:
                 try:
                     data = read_regular(folder, path.rpartition("/")[2], LARGEST)

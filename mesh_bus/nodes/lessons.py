@@ -2,15 +2,12 @@
 
 import os
 import re
-from collections.abc import Collection
 from pathlib import Path
 
 from mesh_bus import disk
 from mesh_bus.errors import MeshError
-from mesh_bus.git.repo import find_repo
 from mesh_bus.memos import front
 from mesh_bus.memos.memo import Memo
-from mesh_bus.nodes.survey import is_committed
 from mesh_bus.sandbox.view import read_inside
 from mesh_bus.text import decode, printable
 
@@ -28,12 +25,6 @@ def lesson_in(memo: Memo) -> str:
         line for line in front.split(memo.text)[1].splitlines() if not (header.match(line) or _NOT_PROSE.match(line))
     )
     return printable(" ".join(" ".join(line.removeprefix(">") for line in lines).split()) or memo.subject)
-
-
-def is_clean(root: Path, hidden: Collection[Path]) -> bool:
-    """Whether the file has none of the operator's uncommitted work, so that a lesson may be committed."""
-    repo = find_repo(root, hidden)
-    return repo is not None and (not os.path.lexists(root / FILE) or is_committed(root, repo.top, FILE))
 
 
 def add(root: Path, lesson: str, *, day: str, memo: str) -> None:

@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from mesh_bus.config.schema import did_you_mean
+from mesh_bus.disk import stamp
 from mesh_bus.errors import Refused, Unreadable
 from mesh_bus.memos import front
-from mesh_bus.nodes.tree import stamp
 from mesh_bus.sandbox.view import View
 from mesh_bus.text import decode, one_line
 
@@ -122,8 +122,8 @@ def _head(view: View, path: str) -> dict[str, str] | None:
     """A file's frontmatter and first heading."""
     file = view.root / path
     try:
-        status = file.stat()
-    except OSError:
+        status = view.status(path)
+    except Refused:
         return None
     if (known := _heads.get(file)) and known[0] == stamp(status):
         return known[1]

@@ -4,12 +4,11 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from mesh_bus.config.document import BadYaml, parse_yaml
-from mesh_bus.errors import GitError, Refused
+from mesh_bus.errors import Refused
 from mesh_bus.git.repo import is_repo
 from mesh_bus.git.run import git, records
 from mesh_bus.memos import front
@@ -17,7 +16,7 @@ from mesh_bus.nodes.leaks import is_secret_file, secret_lines
 from mesh_bus.nodes.library import text_of
 from mesh_bus.nodes.memory import CAPS
 from mesh_bus.sandbox.view import View
-from mesh_bus.text import decode, one_line
+from mesh_bus.text import one_line
 
 _EXPECTED = (("BRIEF.md",), ("STATE.md",), ("AGENTS.md", "CLAUDE.md", "GEMINI.md"))
 _NOT_THE_NODES = ("node_modules", ".venv", "venv", "__pycache__")
@@ -46,18 +45,11 @@ def lint(
         if is_secret_file(path) or not (text := text_of(view, path)):
             continue
         found = list(_faults(view, path, text))
-        if found and earlier and (before := earlier(path)):  # asked only now, since it may cost a git process
+        if found and earlier and (before := earlier(path)):
             had = {finding.message for finding in _form_faults(view, path, before)}
             found = [each for each in _faults(view, path, text, before) if each.message not in had]
         findings += sorted(found)
     return findings
-
-
-def committed_text(root: Path, path: str) -> str:
-    """A node's file as HEAD has it, or "" if it has none."""
-    with suppress(GitError):
-        return (decode(git(root, "cat-file", "blob", f"HEAD:./{path}")) or "").replace("\r\n", "\n")
-    return ""
 
 
 def _files(view: View) -> list[str]:
@@ -97,11 +89,6 @@ def _form_faults(view: View, path: str, text: str) -> Iterator[Finding]:
         if _is_broken(view, path, target):
             message = f"links to {one_line(target)}, which does not exist; mend or remove the link"
             yield Finding(path, above + line, "link", message)
-
-
-def skill_faults(path: str, text: str) -> list[str]:
-    """What would keep a file that is not on the disk yet from working as a skill, if it is to be one."""
-    return list(_frontmatter_faults(path, front.split(text)[0])) if _SKILL.fullmatch(path) else []
 
 
 def _frontmatter_faults(path: str, block: str) -> Iterator[str]:

@@ -1,17 +1,14 @@
-"""Keeping STATE.md current after a finished session, and moving its old entries to HISTORY.md."""
+"""The bus's own entries in STATE.md, and moving old entries to HISTORY.md. Bytes come in and bytes go out."""
 
 import re
-from contextlib import suppress
+from collections.abc import Sequence
 from datetime import date
+from typing import NamedTuple
 
-from mesh_bus.errors import MeshError
-from mesh_bus.git.repo import is_repo
 from mesh_bus.nodes.dates import date_in
-from mesh_bus.nodes.lint import committed_text
-from mesh_bus.nodes.saved import Saved, gap, open_saved
+from mesh_bus.nodes.saved import as_saved, gap
 from mesh_bus.nodes.sections import Field, Layout
-from mesh_bus.nodes.state import LARGEST, updated_fields
-from mesh_bus.sandbox.view import View
+from mesh_bus.nodes.state import updated_fields
 from mesh_bus.text import one_line, printable, quote
 
 KEPT = 10  # entries in Recent Progress
@@ -21,19 +18,56 @@ _MARKUP = re.compile(r"<(?=[!/?a-zA-Z])|^[ \t>*+\d.)-]{0,40}?(?=#|```|~~~|==|--)
 Edit = tuple[int, int, str]
 
 
-def bring_up_to_date(view: View, *, before: bytes | None, subject: str, notes: str, agent: str, today: date) -> None:
-    """`before` is STATE.md as the session found it. A file that cannot be changed safely is left as it is."""
-    with suppress(MeshError, OSError):
-        state = open_saved(view, "STATE.md", LARGEST)
-        if not state.data and not (view.root / "STATE.md").exists():
-            return
-        text = state.text
-        if state.data == before:
-            layout = Layout(text)
-            start, entry = _entry(layout, subject, notes, agent, today)
-            text = _edited(text, [*_stamps(layout, agent, today), (start, start, state.fitted(entry))])
-        if not _move_old_entries(view, state, text) and text != state.text:
-            view.write("STATE.md", state.encode(text))
+class Progress(NamedTuple):
+    """What an entry says."""
+
+    subject: str
+    notes: str
+    agent: str
+    day: str
+
+
+def with_entry(data: bytes, progress: Progress) -> bytes:
+    """STATE.md with a new entry, and its date and agent brought up to date. One that is not text stays as it is."""
+    if not (state := as_saved(data)):
+        return data
+    layout, today = Layout(state.text), date.fromisoformat(progress.day)
+    start, entry = _entry(layout, progress.subject, progress.notes, progress.agent, today)
+    edits = [*_stamps(layout, progress.agent, today), (start, start, state.fitted(entry))]
+    return state.encode(_edited(state.text, edits))
+
+
+def old_entries(data: bytes) -> list[str]:
+    """The entries of STATE.md that are due to move, oldest first."""
+    text = state.text if (state := as_saved(data)) else ""
+    layout = Layout(text)
+    # An entry with a fence left open seems to run to the end of the file, over the sections below it.
+    old = [entry for entry in layout.newest_entries()[KEPT:] if not (layout.closer and entry.end == len(text))]
+    return [_plain(text[entry.start : entry.end]) for entry in reversed(old)]
+
+
+def moved_to_history(data: bytes, history_data: bytes, entries: Sequence[str]) -> tuple[bytes, bytes] | None:
+    """STATE.md without these entries and HISTORY.md with them. None if either is not text, or an entry is not there."""
+    state, history = as_saved(data), as_saved(history_data)
+    if not (state and history and entries):
+        return None
+    spans: dict[str, list[tuple[int, int]]] = {}
+    for entry in Layout(state.text).newest_entries():
+        spans.setdefault(_plain(state.text[entry.start : entry.end]), []).append((entry.start, entry.end))
+    try:
+        moving = [spans[entry].pop() for entry in entries]
+    except LookupError:
+        return None
+    added = gap(history.text, 2) if history.text else "# History\n\n"
+    added += "".join(entry + gap(entry, 1) for entry in (state.text[start:end] for start, end in moving))
+    return (
+        state.encode(_edited(state.text, [(start, end, "") for start, end in moving])),
+        history.encode(history.text + (history if history.text else state).fitted(added)),
+    )
+
+
+def _plain(entry: str) -> str:
+    return entry.replace("\r\n", "\n").strip()
 
 
 def _edited(text: str, edits: list[Edit]) -> str:
@@ -97,32 +131,3 @@ def _entry(layout: Layout, subject: str, notes: str, agent: str, today: date) ->
     tight = listed and bool(entries)
     below = "" if last or (tight and start == entries[0].start) else "\n"
     return start, gap(above, 1 if tight else 2) + entry + below
-
-
-def _move_old_entries(view: View, state: Saved, text: str) -> bool:
-    """Write both files, if there is anything to move and HISTORY.md can take it."""
-    layout = Layout(text)
-    # An entry with a fence left open seems to run to the end of the file, over the sections below it.
-    old = [entry for entry in layout.newest_entries()[KEPT:] if not (layout.closer and entry.end == len(text))]
-    if not old:
-        return False
-    committed = committed_text(view.root, "STATE.md")
-    moving = (text[entry.start : entry.end].replace("\r\n", "\n").strip() for entry in old)
-    if is_repo(view.root, view.hidden) and not all(entry in committed for entry in moving):
-        return False  # HISTORY.md would take the operator's uncommitted or ignored text into the commit
-    try:
-        history = open_saved(view, "HISTORY.md", LARGEST)
-        if history.data == state.data:  # one is a link to the other
-            return False
-        moved = [text[entry.start : entry.end] for entry in reversed(old)]
-        added = gap(history.text, 2) if history.text else "# History\n\n"
-        added += "".join(entry + gap(entry, 1) for entry in moved)
-        # HISTORY.md first: a crash in between leaves an entry twice, and never nowhere.
-        view.write("HISTORY.md", history.encode(history.text + (history if history.text else state).fitted(added)))
-    except (MeshError, OSError):
-        return False
-    try:
-        view.write("STATE.md", state.encode(_edited(text, [(entry.start, entry.end, "") for entry in old])))
-    except (MeshError, OSError):
-        view.write("HISTORY.md", history.data)  # or every session would add them again
-    return True

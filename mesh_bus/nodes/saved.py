@@ -1,7 +1,6 @@
 """A text file as its editor saved it, so that a change to one part leaves every other byte alone."""
 
 import codecs
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -43,18 +42,23 @@ class Saved:
         return text.encode(self.encoding, "xmlcharrefreplace")
 
 
+def as_saved(data: bytes) -> Saved | None:
+    """None if the bytes are not plain text."""
+    encoding = exact_encoding(data)
+    return Saved(data, text, encoding) if encoding and "\0" not in (text := data.decode(encoding)) else None
+
+
 def open_saved(view: View, name: str, limit: int) -> Saved:
     """A file at the top of a node, empty if there is none. Raises Refused if it cannot be changed safely."""
-    if not os.path.lexists(view.root / name):
+    if name not in view.list():
         return Saved(b"", "", "utf-8")
-    data = view.read(name, limit + 1)
-    encoding = exact_encoding(data) if len(data) <= limit else None
-    if not encoding or "\0" in (text := data.decode(encoding)):
+    data = view.read(name, limit + 1, to_edit=True)
+    if len(data) > limit or not (saved := as_saved(data)):
         raise Refused(f"{name} is too large or is not plain text. Leave it, and say so in your completion notes.")
     # A write renames a new file into place, which the old one's mode would not stop.
-    if not (view.root / name).stat().st_mode & 0o222:
+    if not view.status(name).st_mode & 0o222:
         raise Refused(f"{name} is read-only. Leave it, and say so in your completion notes.")
-    return Saved(data, text, encoding)
+    return saved
 
 
 def gap(text: str, lines: int) -> str:

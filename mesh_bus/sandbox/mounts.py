@@ -1,12 +1,10 @@
 """The filesystem inside the sandbox, as arguments for bubblewrap."""
 
 import os
-import stat
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
-from mesh_bus.sandbox import protected
 from mesh_bus.sandbox.view import View
 
 HOME = Path("/run/mesh-bus/home")
@@ -28,6 +26,7 @@ class Mount(Enum):
     SCRATCH = auto()  # empty, writable, and gone afterwards
     MASK = auto()  # empty and read-only
     BLANK = auto()  # a mask for a file
+    NODE = auto()
     MEMOS = auto()
     LINK = auto()
 
@@ -52,20 +51,23 @@ def system() -> list[str]:
 
 def arguments(
     view: View,
-    surveyed: Collection[str],
+    files: Path,
+    repos: Collection[str],
     read_only: Sequence[Path],
     writable: Sequence[Path],
     stand_ins: Mapping[Path, Path] = {},
 ) -> list[str]:
+    """`files` is shown in the node's place. `repos` are the node-relative `.git` paths to show as they really are."""
     plan = {_TMP: Mount.SCRATCH, HOME: Mount.SCRATCH}
     _grant(plan, view, read_only, writable)
-    plan[view.root] = Mount.READ_ONLY if view.read_only else Mount.WRITABLE
-    plan[_real(view.root / "memos")] = Mount.MEMOS
+    plan[view.root] = Mount.NODE
+    plan[view.root / "memos"] = Mount.MEMOS
     _mask(plan, view)
     _fence_scratch(plan, view)
-    _protect(plan, view, surveyed)
-    _pin(plan, view, surveyed)
-    mounts = [word for path in sorted(plan, key=_depth) for word in _words(path, plan[path], view)]
+    for path in (view.root / relative for relative in repos):
+        if _around(plan, path) is Mount.NODE and _is_there(path):
+            plan.setdefault(path, Mount.READ_ONLY)
+    mounts = [word for path in sorted(plan, key=_depth) for word in _words(path, plan[path], view, files)]
     mounts += _stand_in(plan, stand_ins)
     # Last, since mount points are made in them. From here on a write toward another node fails visibly.
     sealed = [*(path for path in plan if plan[path] is Mount.MASK), Path("/")]
@@ -100,8 +102,8 @@ def _holds(link: Path, plan: Plan, view: View) -> bool:
 def _mask(plan: Plan, view: View) -> None:
     for folder in sorted(view.masked, key=_depth):
         around = plan.get(folder) or _around(plan, folder)
-        shown = around in (Mount.WRITABLE, Mount.READ_ONLY) or (around is None and _in_system(folder))
-        if shown and _may_be_there(view, folder):
+        shown = around in (Mount.NODE, Mount.WRITABLE, Mount.READ_ONLY) or (around is None and _in_system(folder))
+        if shown and _is_there(folder):
             plan[folder] = Mount.BLANK if os.path.isfile(folder) else Mount.MASK
 
 
@@ -131,41 +133,15 @@ def _stand_in(plan: Plan, stand_ins: Mapping[Path, Path]) -> list[str]:
     return words
 
 
-def _protect(plan: Plan, view: View, surveyed: Collection[str]) -> None:
-    for path in sorted(_paths(view, surveyed), key=_depth):
-        # A link cannot be mounted over, and bubblewrap would follow it: move_out looks after links.
-        if path not in plan and _around(plan, path) is Mount.WRITABLE and _may_be_there(view, path):
-            plan[path] = Mount.READ_ONLY
-
-
-def _pin(plan: Plan, view: View, surveyed: Collection[str]) -> None:
-    """Make mount points of the folders above all that is guarded, since a mount point cannot be renamed."""
-    links = [path for path in _paths(view, surveyed) if os.path.islink(path)]
-    guarded = [path for path in (*plan, *links) if path.is_relative_to(view.root)]
-    for folder in {above for path in guarded for above in path.parents if above.is_relative_to(view.root)}:
-        if folder not in plan and _around(plan, folder) is Mount.WRITABLE and _may_be_there(view, folder):
-            plan[folder] = Mount.WRITABLE
-
-
-def _paths(view: View, surveyed: Collection[str]) -> Iterator[Path]:
-    for relative in protected.paths(surveyed) | set(view.frozen):
-        if (path := Path(os.path.normpath(view.root / relative))).is_relative_to(view.root):
-            yield path
-
-
-def _may_be_there(view: View, path: Path) -> bool:
+def _is_there(path: Path) -> bool:
     """Whether to mount at a path: it exists, so that bubblewrap creates nothing, and no link leads to it."""
-    protected.unlock_above(view.root, path)
-    try:
-        return not stat.S_ISLNK(path.lstat().st_mode) and _real(path) == path
-    except PermissionError:
-        return path.is_relative_to(view.root)  # better that bubblewrap fails than that it is left unguarded
-    except OSError:
-        return False
+    return os.path.exists(path) and _real(path) == path
 
 
-def _words(path: Path, mount: Mount, view: View) -> tuple[str, ...]:
+def _words(path: Path, mount: Mount, view: View, files: Path) -> tuple[str, ...]:
     match mount:
+        case Mount.NODE:
+            return "--bind", str(files), str(path)
         case Mount.WRITABLE:
             return "--bind", str(path), str(path)
         case Mount.READ_ONLY:

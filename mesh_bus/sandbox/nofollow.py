@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -78,6 +79,16 @@ def unlock(folder: Path, need: int = stat.S_IRUSR | stat.S_IXUSR) -> None:
         mode = folder.lstat().st_mode  # not os.access: root passes that, but has no such power in the sandbox
         if stat.S_ISDIR(mode) and mode & need != need:
             folder.chmod(stat.S_IMODE(mode) | stat.S_IRWXU)
+
+
+def remove_tree(folder: Path) -> None:
+    """Delete a folder that a session wrote, whatever modes it gave to the folders inside."""
+    unlock(folder, stat.S_IRWXU)
+    for above, names, _ in os.walk(folder):
+        for name in names:
+            unlock(Path(above, name), stat.S_IRWXU)
+    if os.path.lexists(folder):
+        shutil.rmtree(folder)
 
 
 def _require_regular(info: os.stat_result) -> None:

@@ -19,8 +19,9 @@ from typing import Any
 import psutil
 
 from mesh_bus.sandbox import mounts, processes
-from mesh_bus.sandbox.nofollow import unlock
+from mesh_bus.sandbox.overlay import Overlay
 from mesh_bus.sandbox.streams import Ends, Lines, Pipes
+from mesh_bus.sandbox.toolchain import Toolchain
 from mesh_bus.sandbox.view import View
 from mesh_bus.text import one_line
 
@@ -30,7 +31,7 @@ DEVNULL = subprocess.DEVNULL
 
 NOT_STARTED = 127  # as in a shell
 _TICK = 0.05  # seconds between looks at stop and the deadline
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _ISOLATE = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _OR_ELSE = "or set `sandbox: false` for the node in mesh.yaml to run without isolation."
 
@@ -39,13 +40,15 @@ _OR_ELSE = "or set `sandbox: false` for the node in mesh.yaml to run without iso
 class Jail:
     view: View
     session: str  # the marker that each process carries
-    protected: Collection[str]  # the survey taken before the session
+    files: Overlay | Path  # what stands in for the node's folder: an overlay on it, or a copy
+    repos: Collection[str] = (".git",)  # node-relative, and read-only
     sandbox: bool = True
     network: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     stand_ins: Mapping[Path, Path] = field(default_factory=dict)  # private folders, by the hidden path they appear at
+    toolchain: Toolchain = field(default_factory=Toolchain)
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ def run(
     if lines and not cut:
         lines.flush()
     text = output.text()
-    if jail.sandbox and process.returncode == 1 and text.startswith("bwrap: execvp "):
+    if process.returncode and text.startswith("bwrap: execvp " if jail.sandbox else "unshare: failed to execute "):
         return _not_started(jail, argv, text.rpartition(": ")[2].strip())
     return Result(process.returncode, text, cut)
 
@@ -144,7 +147,7 @@ def missing() -> str | None:
 def _probe(bwrap: str) -> str | None:
     argv = [bwrap, *_ISOLATE, *mounts.system(), "--", "true"]
     try:
-        probe = subprocess.run(argv, env={"PATH": _PATH}, stdin=DEVNULL, capture_output=True, timeout=30)
+        probe = subprocess.run(argv, env={"PATH": PATH}, stdin=DEVNULL, capture_output=True, timeout=30)
         if probe.returncode == 0:
             return None
         cause = one_line(probe.stderr.decode(errors="replace"))
@@ -179,8 +182,6 @@ def _attend(process: Process, pipes: Pipes, is_cut: Callable[[], bool]) -> bool:
 @contextmanager
 def _sandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[Process, Callable[[], None]]]:
     with ExitStack() as stack:
-        unlock(jail.view.root)
-        _lend_mount_point(jail.view.root / "memos", stack)
         # Through a descriptor, the values are on no command line, and LD_PRELOAD cannot act on bubblewrap itself.
         options = stack.enter_context(open(os.memfd_create("options"), "w+b"))
         options.write(b"".join(os.fsencode(word) + b"\0" for word in _options(jail)))
@@ -188,6 +189,8 @@ def _sandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[P
         reading, writing = os.pipe()
         info = stack.enter_context(open(reading, "rb"))
         bwrap = [shutil.which("bwrap") or "bwrap", "--args", str(options.fileno()), "--info-fd", str(writing)]
+        if isinstance(jail.files, Overlay):
+            bwrap = [*jail.files.entrance(), *bwrap, *jail.files.own_user()]
         try:
             process = start(
                 [*bwrap, "--", *argv],
@@ -216,8 +219,14 @@ def _sandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[P
 def _unsandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[Process, Callable[[], None]]]:
     mark = secrets.token_hex(8)
     with tempfile.TemporaryDirectory(prefix="mesh-bus-home-", ignore_cleanup_errors=True) as home:
-        env = _environment(jail, os.environ.get("PATH", _PATH), Path(home), jail.view.memos) | {processes.RUN: mark}
-        with start(argv, env=env, cwd=jail.view.root, stdin=PIPE, stdout=PIPE, stderr=stderr) as process:
+        view = jail.view
+        if isinstance(jail.files, Overlay):
+            node, private = view.root, {"memos": view.memos}
+            argv = [*jail.files.in_place(view, node, read_only=jail.repos, others=private), *argv]
+        else:
+            node = jail.files
+        env = _environment(jail, node, os.environ.get("PATH", PATH), Path(home), view.memos) | {processes.RUN: mark}
+        with start(argv, env=env, cwd=node, stdin=PIPE, stdout=PIPE, stderr=stderr) as process:
 
             def end_tree() -> None:
                 processes.end_run(mark, process.pid)
@@ -230,36 +239,32 @@ def _unsandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple
 def _options(jail: Jail) -> list[str]:
     view = jail.view
     options = [*_ISOLATE, *["--share-net"] * jail.network]
-    options += mounts.arguments(view, jail.protected, jail.read_only, jail.writable, jail.stand_ins)
-    for name, value in _environment(jail, _PATH, mounts.HOME, view.root / "memos").items():
+    files = jail.files.mounted if isinstance(jail.files, Overlay) else jail.files
+    read_only = [*jail.read_only, *jail.toolchain.shown]
+    options += mounts.arguments(view, files, jail.repos, read_only, jail.writable, jail.stand_ins)
+    for name, value in _environment(jail, view.root, PATH, mounts.HOME, view.root / "memos").items():
         options += ["--setenv", name, value]
     if any("\0" in word for word in options):  # it would end the word, and the rest would be read as options
         raise ValueError("its environment holds a NUL character")
     return [*options, "--chdir", str(view.root)]
 
 
-def _environment(jail: Jail, path: str, home: Path, memos: Path) -> dict[str, str]:
-    bins = [folder if folder.name == "bin" else folder / "bin" for folder in jail.read_only]
+def search_path(jail: Jail, node: Path, system: str = PATH) -> str:
+    """The folders that `read_only:` lists, then the node's environment and its interpreters, then the system's."""
+    listed = [folder if folder.name == "bin" else folder / "bin" for folder in jail.read_only]
+    found = [node / folder for folder in jail.toolchain.path if jail.sandbox or not folder.is_absolute()]
+    return ":".join([*map(str, (*filter(os.path.isdir, listed), *found)), jail.env.get("PATH", system)])
+
+
+def _environment(jail: Jail, node: Path, path: str, home: Path, memos: Path) -> dict[str, str]:
     return {
         "HOME": str(home),
         "LANG": "C.UTF-8",
         **jail.env,
-        "PATH": ":".join([*(str(folder) for folder in bins if os.path.isdir(folder)), jail.env.get("PATH", path)]),
-        "MESH_BUS_MEMOS": str(memos),  # without a sandbox, the only way to find the private memos/
+        "PATH": search_path(jail, node, path),
+        "MESH_BUS_MEMOS": str(memos),
         processes.SESSION: jail.session,
     }
-
-
-def _lend_mount_point(folder: Path, stack: ExitStack) -> None:
-    """Bubblewrap would make a missing mount point too, but would leave it behind."""
-
-    def take_back() -> None:
-        with suppress(OSError):
-            folder.rmdir()
-
-    with suppress(FileExistsError):
-        folder.mkdir()
-        stack.callback(take_back)
 
 
 def _init_process(info: bytes) -> list[psutil.Process]:

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -21,40 +21,84 @@ MOST_BYTES = 64_000_000
 _SEND = "To reach another project, use send_memo."
 
 
+class Files:
+    """Where a node's files are: here, just in its folder. A session's have its memo's change on top."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def base(self, parts: Parts) -> Path:
+        """The folder below which a path really lies."""
+        return self.root
+
+    def entries(self, parts: Parts) -> dict[str, int]:
+        """The names in a folder, each with its mode."""
+        return entries_in(self.root, parts)
+
+    def write(self, parts: Parts, data: bytes) -> None:
+        write_in(self.root, parts, data)
+
+    def was_read(self, parts: Parts, data: bytes) -> None:
+        """The agent has been given this content, and may write a new one that is made from it."""
+
+
+def entries_in(base: Path, parts: Parts) -> dict[str, int]:
+    modes = {}
+    with open_folder(base, parts) as folder, os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                modes[entry.name] = entry.stat(follow_symlinks=False).st_mode
+    return modes
+
+
+def write_in(base: Path, parts: Parts, data: bytes) -> None:
+    with open_folder(base, parts[:-1], create=True) as folder:
+        replace_regular(folder, parts[-1], data)
+
+
 @dataclass
 class View:
     root: Path  # the node, resolved
     memos: Path  # the session's private folder, which stands in for root/memos
     hidden: tuple[Path, ...] = ()  # the home and every other node; a single file works too
-    frozen: tuple[str, ...] = ()  # node-relative paths that are read-only, besides the protected names
-    before_write: Callable[[str], None] | None = None
-    after_write: Callable[[str], None] | None = None
-    read_only: bool = False  # nothing but the private memos/ can be written
-    # The first survey is kept, so that removing a protected link does not free its target.
-    surveyed: frozenset[str] | None = field(default=None, init=False, repr=False, compare=False)
+    surveyed: Collection[str] = ()  # node-relative paths that are protected, besides the protected names
+    changed: Files | None = None  # the node with a memo's change on top
+    writes_rules: bool = False  # protected files can be written
 
-    def read(self, path: str, limit: int) -> bytes:
+    @cached_property
+    def files(self) -> Files:
+        return self.changed or Files(self.root)
+
+    def read(self, path: str, limit: int, *, to_edit: bool = False) -> bytes:
         with _refusing("read", path):
-            base, names = self._place(self._resolve(path))
+            base, names = self.place(parts := self._resolve(path))
             with open_folder(base, names[:-1]) as folder:
-                return read_regular(folder, names[-1] if names else ".", limit)
+                data = read_regular(folder, names[-1] if names else ".", limit)
+            if to_edit and parts[0] != "memos":
+                self.files.was_read(parts, data)
+            return data
 
     def write(self, path: str, data: bytes) -> str:
         """Returns the node-relative path that was really written."""
         with _refusing("write", path):
             parts = self._resolve(path)
             self._require_writable(parts)
-            relative = "/".join(parts)
-            base, names = self._place(parts)
-            if not names or base.joinpath(*names).is_dir():
+            if self._real(parts).is_dir():
                 raise Refused(f"{one_line(path)} is a folder. Name a file inside it.")
-            if self.before_write and parts[0] != "memos":
-                self.before_write(relative)
-            with open_folder(base, names[:-1], create=True) as folder:
-                replace_regular(folder, names[-1], data)
-            if self.after_write and parts[0] != "memos":
-                self.after_write(relative)
-            return relative
+            if parts[0] == "memos":
+                write_in(self.memos, parts[1:], data)
+            else:
+                self.files.write(parts, data)
+            return "/".join(parts)
+
+    def resolve(self, path: str) -> str:
+        """The node-relative path that a path leads to, with no link in it."""
+        with _refusing("find", path):
+            return "/".join(self._resolve(path))
+
+    def status(self, path: str) -> os.stat_result:
+        with _refusing("find", path):
+            return self._real(self._resolve(path)).lstat()
 
     def list(self, path: str = ".") -> Names:
         """The names in a folder, sorted. Those of folders end with a slash."""
@@ -93,16 +137,19 @@ class View:
     def _identities(self) -> frozenset[tuple[int, int]]:
         found = set()
         for folder in (*self.masked, self.root / "memos"):
-            if folder.is_relative_to(self.root):
-                protected.unlock_above(self.root, folder)
             with suppress(OSError):
                 info = folder.stat()
                 if stat.S_ISDIR(info.st_mode):  # saving a file frees its inode for something else
                     found.add((info.st_dev, info.st_ino))
         return frozenset(found)
 
-    def _place(self, parts: Parts) -> tuple[Path, Parts]:
-        return (self.memos, parts[1:]) if parts[:1] == ("memos",) else (self.root, parts)
+    def place(self, parts: Parts) -> tuple[Path, Parts]:
+        """The folder below which a path really lies, and the names from there."""
+        return (self.memos, parts[1:]) if parts[:1] == ("memos",) else (self.files.base(parts), parts)
+
+    def _real(self, parts: Parts) -> Path:
+        base, names = self.place(parts)
+        return base.joinpath(*names)
 
     def _resolve(self, path: str) -> Parts:
         parts = None if path.startswith("~/") else _follow(self.root, path, self._step)
@@ -112,25 +159,19 @@ class View:
 
     def _step(self, parts: Parts) -> Path:
         """Where a path really is, if the session may go there."""
-        base, names = self._place(parts)
-        real = base.joinpath(*names)
         if protected.fold(parts[-1]) == ".git":
             raise Refused(".git is closed to sessions. Work on the files: the bus commits them when you finish.")
-        if base == self.root and self.hides(real):
+        if parts[0] != "memos" and self.hides(self.root.joinpath(*parts)):
             raise Refused(f"{one_line('/'.join(parts))} is not part of this project. Leave it alone. {_SEND}")
-        return real
+        return self._real(parts)
 
     def _entries(self, parts: Parts) -> tuple[tuple[str, int], ...]:
-        base, names = self._place(parts)
-        here = base.joinpath(*names)
-        modes = {}
-        with open_folder(base, names) as folder, os.scandir(folder) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    mode = entry.stat(follow_symlinks=False).st_mode
-                    hidden = base == self.root and self.hides(here / entry.name)
-                    if not hidden and protected.fold(entry.name) != ".git":
-                        modes[entry.name] = mode
+        if parts[:1] == ("memos",):
+            modes = entries_in(self.memos, parts[1:])
+        else:
+            here = self.root.joinpath(*parts)
+            modes = {name: mode for name, mode in self.files.entries(parts).items() if not self.hides(here / name)}
+        modes = {name: mode for name, mode in modes.items() if protected.fold(name) != ".git"}
         if not parts:
             modes["memos"] = stat.S_IFDIR
         return tuple(sorted(modes.items()))
@@ -139,14 +180,12 @@ class View:
         relative = "/".join(parts)
         if parts[:2] == ("memos", "incoming"):
             return  # the session's own copy, whatever its name
-        if self.read_only and parts[:1] != ("memos",):
-            raise Refused("This session may only read the project. Put what you found in your completion notes.")
-        if parts[-3:-1] == ("memos", "incoming") and not self.root.joinpath(*parts[:-1]).is_dir():
+        if parts[-3:-1] == ("memos", "incoming") and not self._real(parts[:-1]).is_dir():
             raise Refused(f"Nobody would read a memo at {one_line(relative)}. {_SEND}")
-        if protected.covers(protected.survey(self) if self.surveyed is None else self.surveyed, relative):
+        if protected.covers(self.surveyed, relative) and (parts[0] == "memos" or not self.writes_rules):
             raise Refused(
                 f"{one_line(relative)} is protected: only the operator may change or create it. "
-                "Describe the change you want in your completion notes."
+                "Ask for the change with request_change."
             )
 
 

@@ -1,10 +1,11 @@
-"""`doctor`: what would stop the bus on this machine, and the remedy. It writes nothing and uses no network."""
+"""`doctor`: what would stop the bus on this machine, and the remedy. It changes nothing."""
 
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,27 @@ from mesh_bus.adapters import vendor
 from mesh_bus.bus import folders, notify_send
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.status import problems_in
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.stage import mount
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config, load
-from mesh_bus.config.mesh import Policy
 from mesh_bus.config.outside import variables_in
+from mesh_bus.config.registry import Node
 from mesh_bus.errors import MeshError
 from mesh_bus.git.commit import require_ready
 from mesh_bus.git.run import git
-from mesh_bus.sandbox import spawn
+from mesh_bus.routing.decide import Router
+from mesh_bus.sandbox import spawn, toolchain
+from mesh_bus.sandbox.nofollow import remove_tree
+from mesh_bus.sandbox.overlay import NoOverlay
+from mesh_bus.sandbox.view import View
 from mesh_bus.service import keys
 from mesh_bus.service.units import for_system
 from mesh_bus.sessions import tool_code
-from mesh_bus.text import one_line
+from mesh_bus.sessions.checks import failed_check, no_change
+from mesh_bus.sessions.secrets import scrub
+from mesh_bus.sessions.workplace import hidden_from
+from mesh_bus.text import one_line, some
 
 _INOTIFY = Path("/proc/sys/fs/inotify")
 _OLDEST_GIT = (2, 38)  # the first to know safe.bareRepository
@@ -34,7 +44,7 @@ class _Warning(str):
     """Worth knowing, but the bus can work."""
 
 
-def examine(home: Home) -> dict[str, Any]:
+def examine(home: Home, checked: Sequence[str] = ()) -> dict[str, Any]:
     config = load(home)
     about_keys = list(_all(_keys(config)))
     # The other checks judge by the environment that the service would have.
@@ -45,12 +55,17 @@ def examine(home: Home) -> dict[str, Any]:
         "paths": (_paths(config), f"The home and {len(config.registry.nodes)} node(s) can be written."),
         "keys": (iter(about_keys), "Every variable that the config names is set."),
         "sandbox": (_sandbox(config), "bubblewrap works."),
+        "changes": (_changes(config), "Sessions work on an overlay, which this system can mount."),
         "programs": (_programs(config), "The program of every agent and tool is there."),
         "git": (_git(config), "The home and the nodes can take commits."),
         "inotify": (_inotify(config), "There are enough watches."),
         "notify": (_notify(config), f"{len(config.mesh.notify)} URL(s). No message was sent."),
         "status": (_status(config), "`status` has no other problem."),
     }
+    if checked:
+        nodes = [Router(config.registry, config.routes).find(name) for name in checked]
+        names = ", ".join(node.name for node in nodes)
+        checks["checks"] = (_checks(config, nodes), f"The checks of {names} pass, run as the gate runs them.")
     rows = []
     for check, (found, well) in checks.items():
         said = [("warning" if isinstance(text, _Warning) else "problem", text) for text in _all(found)]
@@ -112,6 +127,43 @@ def _sandbox(config: Config) -> Iterator[str]:
         yield f"Memos for {', '.join(needing)} will be held: {why}" if needing else _Warning(why)
 
 
+def _changes(config: Config) -> Iterator[str]:
+    """Tried for each node that has an agent, since it depends on the node's file system too."""
+    nodes = [node for node in config.registry.nodes.values() if node.path.is_dir()]
+    copied: dict[str, list[str]] = {}
+    for node in [node for node in nodes if config.policy(node.name).agent] or nodes[:1]:
+        try:
+            _try_overlay(config, node)
+        except NoOverlay as error:
+            copied.setdefault(str(error), []).append(node.name)
+    for why, names in copied.items():
+        yield _Warning(
+            f"In {some(names)}, processes work in a copy of the node, which is slower than an overlay: {why}."
+        )
+
+
+def _try_overlay(config: Config, node: Node) -> None:
+    home = config.home.root
+    if not config.policy(node.name).overlay:
+        raise NoOverlay("mesh.yaml says `overlay: false`")
+    # Outside the home, if that tells as much.
+    is_alike = os.stat(tempfile.gettempdir()).st_dev == home.stat().st_dev and node.path not in home.parents
+    folder = Path(tempfile.mkdtemp(prefix=".mesh-bus-", dir=None if is_alike else home)).resolve()
+    try:
+        mount(Change(folder, node.path), folder, "doctor").close()
+    finally:
+        remove_tree(folder)
+
+
+def _checks(config: Config, nodes: Sequence[Node]) -> Iterator[str]:
+    for node in nodes:
+        if not config.policy(node.name).checks:
+            yield _Warning(f"{node.name} has no `checks:` in mesh.yaml.")
+        with no_change(config, node) as change:
+            if failure := failed_check(config, node, change, "doctor"):
+                yield scrub(config.mesh, f"In {node.name}, {failure.what}: {failure.output[-600:]}")
+
+
 def _programs(config: Config) -> Iterator[str]:
     for name, agent in config.mesh.agents.items():
         try:
@@ -128,14 +180,18 @@ def _programs(config: Config) -> Iterator[str]:
         policy = config.policy(node.name)
         agents = [config.mesh.agents[name].command for name in policy.agent]
         for program in dict.fromkeys(command[0] for command in (*agents, *policy.prepare, *policy.checks) if command):
-            if not shutil.which(str(node.path / program) if "/" in program else program, path=_path(policy, node.path)):
+            if not shutil.which(str(node.path / program) if "/" in program else program, path=_path(config, node)):
                 yield f"`{program}` was not found for {node.name}: install it, or list its folder under `read_only:`."
 
 
-def _path(policy: Policy, node: Path) -> str:
-    """Where a node's commands may be."""
-    given = [node / os.path.expanduser(folder) for folder in policy.read_only]
-    return ":".join([*(str(each) for folder in given for each in (folder, folder / "bin")), *os.get_exec_path()])
+def _path(config: Config, node: Node) -> str:
+    """Where a node's commands are looked for. In a sandbox that is not the daemon's PATH."""
+    policy, view = config.policy(node.name), View(node.path, node.path, hidden_from(config, node))
+    found = toolchain.find(node.path, node.path, view.hidden) if node.path.is_dir() else toolchain.Toolchain()
+    read_only = [config.home.root / Path(folder).expanduser() for folder in policy.read_only]
+    jail = spawn.Jail(view, "", node.path, sandbox=policy.sandbox, read_only=read_only, toolchain=found)
+    uses_daemons = not policy.sandbox or "PATH" in policy.env
+    return spawn.search_path(jail, node.path, os.environ.get("PATH", "") if uses_daemons else spawn.PATH)
 
 
 def _git(config: Config) -> Iterator[str]:

@@ -10,7 +10,6 @@ from mesh_bus.audit.record import Call
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.config.tasks import TaskType
-from mesh_bus.nodes.work import Changes
 
 
 class Earlier(NamedTuple):
@@ -21,12 +20,6 @@ class Earlier(NamedTuple):
     text: str
 
 
-class Drafted(NamedTuple):
-    path: str
-    data: bytes
-    replaces: str  # the sha of the file that the diff was made against; empty if there was none
-
-
 class Journal(Protocol):
     def __call__(self, event: str, /, **facts: object) -> None:
         """Make a line about the session's memo durable."""
@@ -35,6 +28,7 @@ class Journal(Protocol):
 @dataclass(frozen=True)
 class Assignment:
     session: str
+    memo: str
     config: Config
     node: Node
     agent: str  # only a label, where no agent is needed
@@ -48,10 +42,9 @@ class Assignment:
     thread: Sequence[Earlier]
     handover: Sequence[str]
     unsent: dict[str, bytes]
-    work: dict[str, str]
+    branch: str | None  # that its change belongs to, if it has one
     reachable: Sequence[Node]
     approved_call: Call | None
-    approved_draft: Sequence[Drafted]
 
     # What a session may ask of the bus.
     journal: Journal
@@ -67,7 +60,7 @@ class Assignment:
 Kind = Literal[
     "passed", "question", "waiting", "deferred",
     # These are also the name of the hold that follows.
-    "gate", "blocked", "limit", "interrupted", "failed", "protected", "confirm", "draft",
+    "gate", "blocked", "limit", "interrupted", "failed", "clash", "confirm",
 ]  # fmt: skip
 
 
@@ -78,9 +71,17 @@ class Ending:
     shown: str = ""  # all that the operator must see before approving
     awaited: str = ""  # the file name of the memo that it waits for
     call: Call | None = None
-    draft: Sequence[Drafted] = ()
     unavailable: Unavailable | None = None
     needs_usd: float | None = None
+
+
+class Aside(NamedTuple):
+    """The memo's change, as a session left it."""
+
+    exists: bool
+    prefix: str | None
+    branch: str
+    files: list[str]
 
 
 @dataclass(frozen=True)
@@ -89,4 +90,5 @@ class Outcome:
     acted: bool = False
     text: str | None = None  # its copy of the memo, if there still is one
     outgoing: dict[str, bytes] | None = None
-    changes: Changes | None = None
+    aside: Aside | None = None
+    in_place: dict[str, str] | None = None  # what a session of format 1 left in the node itself

@@ -130,7 +130,7 @@ def _matching_lines(text: str, words: list[str]) -> Iterator[str]:
 
 
 def _whole(view: View, path: str) -> bytes:
-    data = view.read(path, LARGEST_FILE + 1)
+    data = view.read(path, LARGEST_FILE + 1, to_edit=True)
     if len(data) > LARGEST_FILE:
         raise Refused(f"{one_line(path)} is over {LARGEST_FILE} bytes, too large for this tool. Leave it as it is.")
     return data

@@ -1,47 +1,73 @@
 """The checks between a session's claim that it is finished and the archive."""
 
-import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
 from itertools import filterfalse
 from typing import TYPE_CHECKING, NamedTuple
 
-from mesh_bus.errors import Refused
+from mesh_bus.changes import origins
+from mesh_bus.changes.ignoring import sort_out
+from mesh_bus.changes.versions import has_content
+from mesh_bus.git import state
 from mesh_bus.memos.actions import actions, notes
 from mesh_bus.memos.files import is_memo
 from mesh_bus.nodes.leaks import is_secret_file, secrets_in
 from mesh_bus.nodes.library import text_of
-from mesh_bus.nodes.lint import committed_text, lint, skill_faults
-from mesh_bus.sandbox.spawn import Result
+from mesh_bus.nodes.lint import lint
 from mesh_bus.sandbox.view import regular_files
-from mesh_bus.sessions import drafts
-from mesh_bus.sessions.assignment import Ending
-from mesh_bus.text import decode, one_line
+from mesh_bus.sessions import checks, clashes
+from mesh_bus.text import decode, one_line, some
 
 if TYPE_CHECKING:
     from mesh_bus.sessions.session import Session
 
 _LISTED = 10
-_OUTPUT = 3000  # characters of a failed check that the agent is shown
 
 
 class Verdict(NamedTuple):
     faults: list[str]
-    output: str = ""  # of a failed check
-    ending: Ending = Ending("passed")  # if there are no faults
+    output: str = ""  # of a failed check, or what clashed
+    clash: bool = False
 
 
 def judge(session: "Session") -> Verdict:
-    """The cheap questions come first, since a check may take minutes. Lint comes last, since a check may write."""
-    assignment, text = session.assignment, session.mailbox.text()
+    """The cheap questions come first, since a check may take minutes."""
+    assignment, text, change = session.assignment, session.mailbox.text(), session.place.change
     faults = memo_faults(assignment.original, assignment.text, text) + outgoing_faults(session)
     if faults := faults + secrets_in(f"memos/incoming/{assignment.name}", text or "", assignment.original):
         return Verdict(faults[:_LISTED])
-    if session.drafting:
-        return _judge_draft(session)
-    if failure := failed_check(session.place.policy.checks, session.run):
-        return Verdict([failure[0]], failure[1])
-    return Verdict(_lint(session)[:_LISTED])
+    session.outside.close()  # a tool's server could write on
+    session.place.workspace.settle()
+    if change.size() > session.place.workspace.most_bytes:
+        return Verdict(
+            [f"the change is larger than change_mb ({session.limits.change_mb:g}); delete what is not needed"]
+        )
+    origins.trace(change, session.place.workspace.start)
+    # While the operator merges, or is on another branch, the landing waits. It then merges and checks by itself.
+    repo = change.repo
+    is_due = not repo or not (state.unfinished(repo) or (change and state.branch(repo) != change.facts.branch))
+    if is_due:
+        session.catch_up()
+        if paths := [path for path, clash in change.facts.clashes.items() if clash.blocks]:
+            return Verdict(
+                [f"its edits clash with the operator's in {some(sorted(paths))}"], clashes.told(change), clash=True
+            )
+    if session.writes_rules and not sort_out(change).work:
+        return Verdict(["no file is changed"])
+    if faults := _lint(session):
+        return Verdict(faults[:_LISTED])
+    return _checked(session) if is_due and session.place.policy.checks else Verdict([])
+
+
+def _checked(session: "Session") -> Verdict:
+    config, node, change = session.assignment.config, session.assignment.node, session.place.change
+    marker = config.home.marker(session.assignment.session)
+    session.acting()
+    failure = checks.failed_check(config, node, change, marker, session.stop, session.deadline, session.mailbox.folder)
+    session.check()
+    if failure:
+        return Verdict([failure.what], failure.output)
+    change.facts.checked = checks.fingerprint(config, node, change)
+    return Verdict([])
 
 
 def outgoing_faults(session: "Session") -> list[str]:
@@ -57,29 +83,21 @@ def outgoing_faults(session: "Session") -> list[str]:
 
 
 def _lint(session: "Session") -> list[str]:
-    view, work = session.place.view, session.place.work
-    changed = work.changed_so_far()
+    view, change = session.place.view, session.place.change
+    found, sources = sort_out(change), change.facts.origins
+    changed = {
+        step.path: step.before for step in found.work if has_content(step.after) and step.path not in found.ignored
+    }
 
     def earlier(path: str) -> str:
-        saved = work.saved_text(path)
-        return committed_text(view.root, path) if saved is None else saved
+        version = sources[path].version if path in sources else changed[path]
+        return (decode((version and change.contents.data(version)) or b"") or "").replace("\r\n", "\n")
 
     faults = [str(each) for each in lint(view, changed, earlier) if each.kind != "missing"]
     for path in filterfalse(is_secret_file, changed):  # the daemon's own keys, whatever form they have
         if (text := text_of(view, path)) and session.scrub(text) != text and session.scrub(was := earlier(path)) == was:
             faults.append(f"{one_line(path)}: holds one of the daemon's keys; take it out")
     return faults
-
-
-def _judge_draft(session: "Session") -> Verdict:
-    try:
-        drafted = drafts.gather(session.place.view, session.drafted)
-    except Refused as error:
-        return Verdict([str(error)])
-    faults = [why for file in drafted for why in secrets_in(file.path, file.data.decode())]
-    faults += (f"{file.path}: {why}" for file in drafted for why in skill_faults(file.path, file.data.decode()))
-    why = f"A change to {one_line(', '.join(file.path for file in drafted))} is drafted: `mesh-bus explain` shows it"
-    return Verdict(faults, ending=Ending("draft", why, shown=drafts.diff(session.place.view, drafted), draft=drafted))
 
 
 def unfinished(original: str, text: str) -> list[str]:
@@ -120,11 +138,3 @@ def memo_faults(original: str, at_start: str, text: str | None) -> list[str]:
     if not new_notes(at_start, text):
         faults.append("Completion Notes have no new text")
     return faults
-
-
-def failed_check(checks: Sequence[Sequence[str]], run: Callable[[Sequence[str]], Result]) -> tuple[str, str] | None:
-    """The first of the node's checks that fails, with the end of its output."""
-    for check in checks:
-        if (result := run(check)).code:
-            return f"the check `{shlex.join(check)}` exited with {result.code}", result.output[-_OUTPUT:]
-    return None

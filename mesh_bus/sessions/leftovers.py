@@ -2,14 +2,20 @@
 
 from dataclasses import replace
 
+from mesh_bus import disk
+from mesh_bus.changes import in_place, origins
+from mesh_bus.changes.diff import diff
+from mesh_bus.changes.ignoring import disposable
+from mesh_bus.changes.start import Start
+from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
+from mesh_bus.git.repo import find_repo
 from mesh_bus.nodes.leaks import without_secrets
-from mesh_bus.nodes.work import Work
 from mesh_bus.sandbox.view import read_inside
-from mesh_bus.sessions.assignment import Ending, Outcome
+from mesh_bus.sessions.assignment import Aside, Ending, Outcome
 from mesh_bus.sessions.mailbox import Mailbox
 from mesh_bus.sessions.secrets import scrub
-from mesh_bus.sessions.workplace import Workplace
+from mesh_bus.sessions.workplace import open_change, workspace_for
 from mesh_bus.text import decode
 
 
@@ -18,29 +24,46 @@ def mailbox_of(config: Config, node: str, session: str, name: str) -> Mailbox:
     return Mailbox(config.home.session(session), name, config.limits(node).memo_bytes * 3)
 
 
-def collect(config: Config, mailbox: Mailbox, place: Workplace, ending: Ending, known: str, *, acted: bool) -> Outcome:
+def collect(config: Config, mailbox: Mailbox, ending: Ending, known: str, *, acted: bool) -> Outcome:
     """What is gathered goes into the audit, so any secret is taken out that the `known` memo did not have already."""
 
     def clean(text: str) -> str:
         return without_secrets(scrub(config.mesh, text), known)
 
-    changes, planted = place.leave()
-    if planted:
-        names = ", ".join(planted[:5])
-        ending = Ending("protected", f"The session made protected files ({names}), now in {place.folder / 'protected'}")
-    outgoing = mailbox.outgoing()[0]
-    for name, data in outgoing.items():
-        if (cleaned := clean(written := decode(data) or "")) != written:
+    outgoing = mailbox.outgoing()[0] if mailbox.folder.exists() else None
+    for name, data in outgoing.items() if outgoing else ():
+        if outgoing and (cleaned := clean(written := decode(data) or "")) != written:
             outgoing[name] = cleaned.encode()
     text = mailbox.text()
-    return Outcome(replace(ending, detail=clean(ending.detail)), acted, text and clean(text), outgoing, changes)
+    return Outcome(replace(ending, detail=clean(ending.detail)), acted, text and clean(text), outgoing)
 
 
-def salvage(config: Config, node: str, session: str, name: str, ending: Ending) -> Outcome:
+def put_aside(workspace: Workspace, mailbox: Mailbox) -> Aside:
+    """Have all of the change on the disk, and leave its diff with the session."""
+    change = workspace.change
+    workspace.settle()
+    origins.trace(change, workspace.start)
+    change.save(durable=True)
+    steps = change.steps()
+    unseen = disposable(change, [step.path for step in steps])
+    steps = sorted(
+        [*(step for step in steps if step.path not in unseen), *change.clashing()], key=lambda step: step.path
+    )
+    if (session := mailbox.folder.parent).exists():
+        disk.replace(session / "changes.diff", diff(change.contents, steps, change.moves).encode(errors="replace"))
+    files = [path for path, before, after in steps if {v.kind for v in (before, after) if v} != {"folder"}]
+    return Aside(bool(change), change.facts.prefix, change.facts.branch, files)
+
+
+def salvage(config: Config, node: str, memo: str, session: str, name: str, ending: Ending) -> Outcome:
     """The same for a session that a crash cut off."""
-    work, known = Work.load(config.home.session(session)), config.registry.nodes.get(node)
-    if work is None or known is None or not known.path.is_dir():
+    known = config.registry.nodes.get(node)
+    if known is None or not known.path.is_dir():
         return Outcome(ending, acted=True)
-    place = Workplace(config, known, session, work)
+    change, mailbox = open_change(config, known, config.home.change(memo)), mailbox_of(config, node, session, name)
     real = decode(read_inside(known.path, f"memos/incoming/{name}", config.limits(node).memo_bytes) or b"") or ""
-    return collect(config, mailbox_of(config, node, session, name), place, ending, real, acted=True)
+    outcome = collect(config, mailbox, ending, real, acted=True)
+    if change.is_saved:
+        return replace(outcome, aside=put_aside(workspace_for(config, known, session, Start(change)), mailbox))
+    repo, minutes = find_repo(known.path, change.hidden), config.limits(node).minutes_per_session
+    return replace(outcome, in_place=in_place.left_by_crash(change, repo, config.home.session(session), minutes))

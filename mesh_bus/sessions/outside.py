@@ -6,8 +6,8 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 from urllib.parse import quote
 
@@ -25,6 +25,7 @@ from mesh_bus.text import one_line
 
 if TYPE_CHECKING:
     from mesh_bus.sessions.tool_server import Server
+    from mesh_bus.sessions.workplace import Workplace
 
 _START_SECONDS = 60
 _LONGEST_NAME = 64  # what providers accept
@@ -50,7 +51,17 @@ class _Overdue(MeshError):
 class Outside:
     """Nothing is looked for or started until it is needed, and `tier` and `fingerprint` start nothing."""
 
-    def __init__(self, config: Config, node_name: str, session: str, stop: threading.Event, deadline: float) -> None:
+    def __init__(
+        self,
+        config: Config,
+        node_name: str,
+        session: str,
+        stop: threading.Event,
+        deadline: float,
+        place: "Workplace | None" = None,
+    ) -> None:
+        self._place = place
+        self._stages: dict[str, ExitStack] = {}  # of the servers
         self._config, self._session, self._stop, self._deadline = config, session, stop, deadline
         self._node = config.registry.named(node_name)
         self._grants = [_plain(grant) for grant in config.policy(node_name).tools] if self._node else []
@@ -158,7 +169,10 @@ class Outside:
         from mesh_bus.sessions.tool_server import Server
 
         self._check_session()
-        server = self._servers[entry] = Server(_argv(way), self._environment(way), self._config.home.root)
+        with ExitStack() as stack:
+            argv, env = stack.enter_context(self._beside_the_change(way))
+            server = self._servers[entry] = Server(argv, env, self._config.home.root)
+            self._stages[entry] = stack.pop_all()
         offers: dict[str, _Offer] = {}
         for spec in server.tools(self._clock(_START_SECONDS)):
             name = f"{entry}__{_plain(spec.name)}"
@@ -183,17 +197,20 @@ class Outside:
         with self._lock:
             if server := self._servers.pop(entry, None):
                 self._offers.pop(entry, None)
-                server.close()
+                with self._stages.pop(entry):
+                    server.close()
 
     # Running.
 
     def _script(self, name: str, way: Implementation, arguments: Mapping[str, Any], *flags: str) -> Ran:
         home, seconds = self._config.home, self._config.mesh.tools[name].seconds
         place = View(home.root, home.session(self._session) / "memos")
-        jail = spawn.Jail(place, home.marker(self._session), (), sandbox=False, env=self._environment(way))
         stdin = json.dumps(dict(arguments)).encode() + b"\n"
-        deadline = min(self._deadline, time.monotonic() + seconds)
-        result = spawn.run(jail, [*_argv(way), *flags], stdin=stdin, deadline=deadline, stop=self._stop)
+        watch = self._place.workspace.watch if self._place else None
+        with self._beside_the_change(way) as (argv, env):
+            jail = spawn.Jail(place, home.marker(self._session), home.root, sandbox=False, env=env)
+            deadline = min(self._deadline, time.monotonic() + seconds)
+            result = spawn.run(jail, [*argv, *flags], stdin=stdin, deadline=deadline, stop=self._stop, until=watch)
         output = self._hide(result.output).strip()
         if result.cut:
             self._check_session()
@@ -212,6 +229,19 @@ class Outside:
         bounded = Ends()
         bounded.add(self._hide(text).encode(errors="replace"))
         return Ran(ok, bounded.text())
+
+    @contextmanager
+    def _beside_the_change(self, way: Implementation) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """The command and environment with which a tool finds the node as the session has it."""
+        argv, env = _argv(way), self._environment(way)
+        if not self._place:
+            yield argv, env
+            return
+        with self._place.workspace.staged() as stage:
+            if stage.overlay:
+                yield [*stage.overlay.in_place(self._place.view, self._config.home.root), *argv], env
+            else:
+                yield argv, env | {"MESH_BUS_NODE_PATH": str(stage.root)}
 
     def _environment(self, way: Implementation) -> dict[str, str]:
         assert self._node
@@ -236,6 +266,8 @@ class Outside:
 
         def check() -> None:
             self._check_session()
+            if self._place:
+                self._place.workspace.watch()
             if time.monotonic() >= until:
                 raise _Overdue(_overdue(seconds))
 

@@ -5,28 +5,28 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from datetime import UTC, date, datetime
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from mesh_bus.adapters import agents
 from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
 from mesh_bus.adapters.models import Models
+from mesh_bus.changes import origins
+from mesh_bus.changes.merging import catch_up
 from mesh_bus.config.agents import Price
 from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import add_notes, tick_all
-from mesh_bus.nodes.progress import bring_up_to_date
 from mesh_bus.sandbox.spawn import Result
-from mesh_bus.sandbox.view import read_inside
-from mesh_bus.sessions import drafts, gate, guarded, prompt, tasks
+from mesh_bus.sessions import clashes, gate, guarded, prompt, rule_changes, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
-from mesh_bus.sessions.leftovers import collect, mailbox_of
+from mesh_bus.sessions.leftovers import collect, mailbox_of, put_aside
 from mesh_bus.sessions.outside import Outside
 from mesh_bus.sessions.secrets import scrub
-from mesh_bus.sessions.tools import DRAFTING, TOOLS
-from mesh_bus.sessions.workplace import Workplace
-
-_STATE_BYTES = 64_000_000
+from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
+from mesh_bus.sessions.workplace import Workplace, open_change
+from mesh_bus.text import some
 
 
 class Session:
@@ -35,22 +35,24 @@ class Session:
         self.assignment, self.budget, self.stop = assignment, budget, stop
         self.limits = config.limits(node.name)
         self.deadline = time.monotonic() + self.limits.minutes_per_session * 60
-        self.drafting = assignment.type == drafts.TYPE and not assignment.approved_draft
-        self.drafted: dict[str, bytes] = {}
+        self.writes_rules = assignment.type == rule_changes.TYPE
         self.handover = list(assignment.handover)
         self.mailbox = mailbox_of(config, node.name, assignment.session, assignment.name)
         self.mailbox.fill(assignment.text, assignment.unsent)
-        self.place = Workplace.begin(config, node, assignment.session, assignment.work, read_only=self.drafting)
-        self.outside = Outside(config, node.name, assignment.session, stop, self.deadline)
+        change = open_change(config, node, config.home.change(assignment.memo))
+        if assignment.branch is not None:
+            change.facts.branch = assignment.branch
+        self.place = Workplace(config, node, assignment.session, change, writes_rules=self.writes_rules)
+        self.outside = Outside(config, node.name, assignment.session, stop, self.deadline, self.place)
         self.instructions = self.request = ""
-        table = DRAFTING if self.drafting else TOOLS
+        table = RULE_TOOLS if self.writes_rules else TOOLS
         self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
         self._ending: Ending | None = None
         self._acted = False
         self._tries_left = 2
+        self._clashed = False
 
     def work(self, models: Models) -> Outcome:
-        state = read_inside(self.assignment.node.path, "STATE.md", _STATE_BYTES)
         try:
             with closing(self.outside):
                 self._work(models)
@@ -60,49 +62,34 @@ class Session:
         if ending.kind == "waiting" and (faults := gate.outgoing_faults(self)):  # its process may have written on
             ending = Ending("gate", f"Nothing was sent: {'; '.join(faults[:5])}")
         self.note("end", ending=ending.kind, detail=ending.detail)
-        if ending.kind == "passed":
-            self._update_state(state)
-        return collect(
-            self.assignment.config, self.mailbox, self.place, ending, self.assignment.text, acted=self._acted
-        )
+        aside = put_aside(self.place.workspace, self.mailbox)
+        outcome = collect(self.assignment.config, self.mailbox, ending, self.assignment.text, acted=self._acted)
+        return replace(outcome, aside=aside)
 
     def _work(self, models: Models) -> None:
         assignment, config = self.assignment, self.assignment.config
+        if self.place.change:
+            origins.trace(self.place.change)
+            self.catch_up()
         ran = guarded.run_approved(self, assignment.approved_call) if assignment.approved_call else None
-        if assignment.approved_draft:
-            self._put_draft_in_place()
-        elif assignment.task and (assignment.task[0].run or assignment.task[0].tool):
+        if assignment.task and (assignment.task[0].run or assignment.task[0].tool):
             tasks.run(self, *assignment.task, ran)
         else:
-            commands = () if self.drafting else self.place.policy.prepare
+            commands = () if self.writes_rules else self.place.policy.prepare
             prepared = [(command, self.place.run(command, self.deadline, self.stop)) for command in commands]
-            for problem in () if self.drafting else self.outside.problems:
+            for problem in () if self.writes_rules else self.outside.problems:
                 assignment.journal("tool_unavailable", problem=self.scrub(problem))
-            rules = drafts.INSTRUCTIONS.format(node=assignment.node.name) if self.drafting else ""
+            rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
             self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
-            self.request = self.scrub(prompt.request(assignment, self.handover, prepared, bare=self.drafting))
+            handover = [*self.handover, *filter(None, [clashes.told(self.place.change)])]
+            self.request = self.scrub(prompt.request(assignment, handover, prepared, bare=self.writes_rules))
             self.note("prompt", agent=assignment.agent, instructions=self.instructions, request=self.request)
             agents.run(config.mesh.agents[assignment.agent], self, models)
 
-    def _put_draft_in_place(self) -> None:
-        self.acting()
-        try:
-            drafts.put_in_place(self.place.view, self.assignment.approved_draft)
-        except Refused as error:
-            raise Failed(str(error)) from None
-        self.edit_memo(lambda text: add_notes(text, "The operator approved the draft, and it is in place."))
-        self.end(Ending("passed"))
-
-    def _update_state(self, before: bytes | None) -> None:
-        assignment = self.assignment
-        bring_up_to_date(
-            self.place.view,
-            before=before,
-            subject=self.scrub(assignment.subject),
-            notes=self.scrub(gate.new_notes(assignment.text, self.mailbox.text() or "")),
-            agent=assignment.agent,
-            today=date.fromtimestamp(self.budget.store.clock()),
-        )
+    def catch_up(self) -> None:
+        """Merge what the operator has done meanwhile into the change."""
+        for path in catch_up(self.place.change):
+            self.place.workspace.start.saw(path)
 
     def _ending_for(self, error: Unavailable | Failed | Cut) -> Ending:
         match error:
@@ -120,7 +107,7 @@ class Session:
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
-        return [*(tool.spec for tool in self._tools.values()), *(() if self.drafting else self.outside.specs)]
+        return [*(tool.spec for tool in self._tools.values()), *(() if self.writes_rules else self.outside.specs)]
 
     @property
     def ended(self) -> bool:
@@ -131,6 +118,8 @@ class Session:
             raise Cut("The session was stopped")
         if time.monotonic() >= self.deadline:
             raise OverLimit(f"The session ran out of time (minutes_per_session is {self.limits.minutes_per_session:g})")
+        if self.place.workspace.too_large:
+            raise OverLimit(f"The session's change grew past change_mb ({self.limits.change_mb:g})")
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> str:
         self.check()
@@ -151,24 +140,35 @@ class Session:
         if tool := self._tools.get(name):
             self._acted |= tool.acts
             return tool(self, arguments)
-        if self.drafting or not self.outside.tier(name):
+        if self.writes_rules or not self.outside.tier(name):
             raise Refused(f"There is no tool {name!r} here. Use one of: {', '.join(t.name for t in self.tools)}.")
         ran = guarded.call(self, name, arguments)
         return guarded.told(ran) if ran else "The operator has to confirm this. The session is over, and resumes later."
 
     def claim_finished(self) -> str | None:
         verdict = gate.judge(self)
-        self._tries_left -= 1
+        # The first clash is no fault of the agent's, and costs it no try.
+        self._tries_left = 1 if verdict.clash and not self._clashed else self._tries_left - 1
+        self._clashed |= verdict.clash
         self.note("gate", faults=verdict.faults, output=verdict.output)
         faults = "; ".join(verdict.faults)
         if not faults:
-            self.end(verdict.ending)
+            self.end(Ending("passed"))
+        elif verdict.clash and self._tries_left <= 0:
+            self.end(self._clash_ending())
         elif self._tries_left <= 0:
             self.end(Ending("gate", f"The gate failed: {faults}"))
         else:
             advice = "You have one more try: mend that, then call the tool finish with your notes."
             return self.scrub(f"Not finished: {faults}. {advice}\n{verdict.output}".rstrip())
         return None
+
+    def _clash_ending(self) -> Ending:
+        """Once the operator has been told and has approved, the memo may finish without those edits."""
+        facts = self.place.change.facts
+        facts.clashes = {path: clash._replace(blocks=False) for path, clash in facts.clashes.items()}
+        why = f"Nothing has landed: its edits clash with yours in {some(sorted(facts.clashes))}"
+        return Ending("clash", f"{why}. After an approval your version stays, unless the agent then edits it")
 
     def reserve(self, input_tokens: int, output_tokens: int, price: Price | None) -> int:
         return self.budget.reserve(input_tokens, output_tokens, price, self.check)
@@ -205,7 +205,7 @@ class Session:
     def finish_for_agent(self, notes: str) -> None:
         """Go to the gate for a program that has done the whole memo, and could make nothing of a second try."""
         self.edit_memo(lambda text: add_notes(tick_all(text), notes))
-        self._tries_left = 1
+        self._tries_left, self._clashed = 1, True
         self.claim_finished()
 
     def scrub(self, text: str) -> str:

@@ -16,7 +16,7 @@ from mesh_bus.memos.actions import add_notes, tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.files import free_name
 from mesh_bus.nodes import library, memory
-from mesh_bus.sessions import drafts, file_tools, gate
+from mesh_bus.sessions import file_tools, gate, rule_changes
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.text import one_line, quote
 
@@ -129,7 +129,7 @@ def request_change(session: "Session", request: str) -> str:
     _post(
         session,
         subject,
-        compose(sender=node, to=[node], subject=subject, body=quote(request), actions=todo, type=drafts.TYPE),
+        compose(sender=node, to=[node], subject=subject, body=quote(request), actions=todo, type=rule_changes.TYPE),
     )
     return "Once you finish, another session drafts it for the operator to approve. Go on without it."
 
@@ -155,13 +155,6 @@ def propose_recipient(session: "Session", project: str, why: str) -> str:
     return "Proposed."
 
 
-def draft_file(session: "Session", path: str, content: str) -> str:
-    """Draft a file, whole."""
-    place = drafts.place_of(session.place.view, path)
-    session.drafted[place] = content.encode()
-    return f"Drafted {place}."
-
-
 def write_question(session: "Session", question: str) -> str:
     """Ask the operator. This session ends, and the work goes on once there is an answer."""
     if not question.strip():
@@ -185,7 +178,6 @@ class Tool:
     function: Callable[..., str]
     granted: Callable[[Policy], bool] = lambda policy: True
     acts: bool = True  # False: it only looks, so a session cut off after it can simply start again
-    name: str = ""  # if it is not the function's
 
     @cached_property
     def _arguments(self) -> type[BaseModel]:
@@ -194,7 +186,7 @@ class Tool:
             p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
         }
         config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-        return create_model(self.name or self.function.__name__, __config__=config, **fields)
+        return create_model(self.function.__name__, __config__=config, **fields)
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -202,7 +194,7 @@ class Tool:
         kept = ("type", "items")
         properties = {name: {k: v for k, v in p.items() if k in kept} for name, p in schema["properties"].items()}
         parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-        return ToolSpec(self.name or self.function.__name__, inspect.getdoc(self.function) or "", parameters)
+        return ToolSpec(self.function.__name__, inspect.getdoc(self.function) or "", parameters)
 
     def __call__(self, session: "Session", arguments: Mapping[str, Any]) -> str:
         try:
@@ -231,5 +223,5 @@ TOOLS = (
     Tool(scan, granted=lambda policy: policy.oversees, acts=False),
     Tool(propose_recipient, granted=lambda policy: policy.oversees),
 )
-_FOR_DRAFTS = (read_file, list_files, search, open_skill, tick_action, write_question, finish)
-DRAFTING = (Tool(draft_file, name="write_file"), *(tool for tool in TOOLS if tool.function in _FOR_DRAFTS))
+_FOR_RULES = (read_file, write_file, edit_file, list_files, search, open_skill, tick_action, write_question, finish)
+RULE_TOOLS = tuple(tool for tool in TOOLS if tool.function in _FOR_RULES)

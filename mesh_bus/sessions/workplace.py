@@ -1,6 +1,5 @@
-"""The node as one session has it: what it sees, the processes it starts, and what it leaves behind."""
+"""The node as one session has it: what it sees, the processes it starts, and the change that it leaves."""
 
-import json
 import os
 import re
 import threading
@@ -9,19 +8,22 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from mesh_bus import disk
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.stage import Stage
+from mesh_bus.changes.start import Start
+from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
-from mesh_bus.git.repo import obeyed_paths
-from mesh_bus.nodes.work import Changes, Work
+from mesh_bus.git import state
+from mesh_bus.git.repo import find_repo, obeyed_paths
 from mesh_bus.routing.decide import Router
-from mesh_bus.sandbox import protected, spawn
+from mesh_bus.sandbox import protected, spawn, toolchain
 from mesh_bus.sandbox.view import View
 from mesh_bus.sessions.mailbox import stand_in
 from mesh_bus.text import slug
 
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl")
-_MOST_STAND_INS = 100  # each is a mount, and bubblewrap slows with their number
+_MOST_MOUNTS = 100  # of one kind; bubblewrap slows with their number
 
 
 def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
@@ -29,12 +31,17 @@ def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
     return config.home.root, config.inbox, config.registry.file, *others
 
 
-def _folder_name(node: Node) -> str:
-    """With the folder's identity, so that a name which passes to another project brings nothing along."""
-    return f"{slug(node.name)}-{node.path.stat().st_ino}"
+def open_change(config: Config, node: Node, folder: Path) -> Change:
+    return Change(folder, node.path, hidden_from(config, node))
 
 
-def _programs(config: Config, node: Node) -> set[str]:
+def begin(change: Change) -> None:
+    """Note the repo and the branch that a change belongs to."""
+    repo = find_repo(change.root, change.hidden)
+    change.facts.prefix, change.facts.branch = (repo.prefix, state.branch(repo)) if repo else (None, "")
+
+
+def programs(config: Config, node: Node) -> set[str]:
     """The node's own files that its config has the bus run. An agent must not be able to rewrite its own gate."""
     policy = config.policy(node.name)
     commands = [*policy.checks, *policy.prepare, *(task.run for task in config.mesh.types.values())]
@@ -46,52 +53,61 @@ def _programs(config: Config, node: Node) -> set[str]:
     }
 
 
-def jail_for(config: Config, node: Node, view: View, marker: str, surveyed: Collection[str]) -> spawn.Jail:
+def survey(config: Config, node: Node, change: Change, known: Collection[str] = ()) -> None:
+    """Add what is protected now, besides the protected names, to what was when the change began."""
+    links = state.index(repo).with_mode(state.LINK) if (repo := change.repo) else []
+    obeyed = (*obeyed_paths(node.path), *programs(config, node))
+    change.facts.surveyed |= protected.survey(node.path, obeyed, [*links, *known])
+
+
+def jail_for(
+    config: Config, node: Node, view: View, marker: str, stage: Stage, repos: Sequence[str] = ()
+) -> spawn.Jail:
     policy = config.policy(node.name)
     return spawn.Jail(
         view=view,
         session=marker,
-        protected=surveyed,
+        files=stage.files,
+        repos=[
+            ".git",
+            *(f"{folder}/.git" for folder in repos[:_MOST_MOUNTS] if (stage.root / folder / ".git").exists()),
+        ],
         sandbox=policy.sandbox,
         network=policy.network,
         env={name: os.environ[name] for name in policy.env if name in os.environ},
         read_only=[config.home.root / Path(path).expanduser() for path in policy.read_only],
+        toolchain=toolchain.find(node.path, stage.root, view.hidden),
+    )
+
+
+def workspace_for(config: Config, node: Node, session: str, start: Start) -> Workspace:
+    return Workspace(
+        start.change,
+        start,
+        config.home.marker(session),
+        config.home.session(session) / "memos",
+        overlay=config.policy(node.name).overlay,
+        most_bytes=int(config.limits(node.name).change_mb * 1e6),
     )
 
 
 class Workplace:
-    def __init__(self, config: Config, node: Node, session: str, work: Work, *, read_only: bool = False) -> None:
-        self.home, self.session, self.work = config.home, session, work
+    def __init__(self, config: Config, node: Node, session: str, change: Change, *, writes_rules: bool = False) -> None:
+        self.home, self.session, self.change = config.home, session, change
         self.policy = config.policy(node.name)
-        self.state = config.home.run / "vendors" / _folder_name(node)
+        # With the folder's identity, so that a name which passes to another project brings nothing along.
+        self.state = config.home.run / "vendors" / f"{slug(node.name)}-{node.path.stat().st_ino}"
         self.folder = config.home.session(session)
-        self.view = View(
-            root=node.path,
-            memos=self.folder / "memos",
-            hidden=hidden_from(config, node),
-            frozen=(*obeyed_paths(node.path), *work.frozen, *_programs(config, node)),
-            before_write=work.before_write,
-            after_write=work.after_write,
-            read_only=read_only,
-        )
         self._config, self._node = config, node
-        self._survey = self.folder / "protected.json"
-
-    @classmethod
-    def begin(
-        cls, config: Config, node: Node, session: str, own: dict[str, str], *, read_only: bool = False
-    ) -> "Workplace":
-        mirror = config.home.run / "saved" / _folder_name(node)
-        work = Work.begin(node.path, config.home.session(session), mirror, hidden=hidden_from(config, node), own=own)
-        return cls(config, node, session, work, read_only=read_only)
-
-    @cached_property
-    def jail(self) -> spawn.Jail:
-        self.work.before_process()
-        before = protected.survey(self.view)
-        # Also the sign, after a crash, that a process ran.
-        disk.replace(self._survey, json.dumps(sorted(before)).encode())
-        return jail_for(self._config, self._node, self.view, self.home.marker(self.session), before)
+        workspace_for(config, node, session, Start(change)).settle()  # what a session that failed could not
+        if not change:
+            begin(change)
+        start = Start.take(change)
+        survey(config, node, change, start.facts.uncommitted)
+        change.save()
+        self.workspace = workspace_for(config, node, session, start)
+        hidden, surveyed = hidden_from(config, node), change.facts.surveyed
+        self.view = View(node.path, self.folder / "memos", hidden, surveyed, self.workspace, writes_rules)
 
     def run(
         self,
@@ -104,20 +120,19 @@ class Workplace:
         grant: spawn.Grant | None = None,
         until: Callable[[], bool] | None = None,
     ) -> spawn.Result:
-        jail = grant.widen(self.jail) if grant else self.jail
-        if grant and grant.inboxes:
-            jail = replace(jail, stand_ins=self._stand_ins)
-        return spawn.run(jail, argv, stdin=stdin, deadline=deadline, stop=stop, on_line=on_line, until=until)
+        def is_over() -> bool:
+            return self.workspace.watch() or bool(until and until())
+
+        with self.workspace.staged() as stage:
+            repos = self.workspace.start.status.nested_repos
+            jail = jail_for(self._config, self._node, self.view, self.home.marker(self.session), stage, repos)
+            jail = grant.widen(jail) if grant else jail
+            if grant and grant.inboxes:
+                jail = replace(jail, stand_ins=self._stand_ins)
+            return spawn.run(jail, argv, stdin=stdin, deadline=deadline, stop=stop, on_line=on_line, until=is_over)
 
     @cached_property
     def _stand_ins(self) -> dict[Path, Path]:
         """By the by-hand routine a memo goes straight into its recipient's inbox. The mailbox collects those."""
-        others = Router(self._config.registry, self._config.routes).reachable(self._node.name)[:_MOST_STAND_INS]
+        others = Router(self._config.registry, self._config.routes).reachable(self._node.name)[:_MOST_MOUNTS]
         return {other.path / "memos/incoming": stand_in(self.folder, other.name) for other in others}
-
-    def leave(self) -> tuple[Changes, list[str]]:
-        """What the session changed, and the protected files that it made, which are now out of the node."""
-        ran = self._survey.exists()
-        before = json.loads(self._survey.read_text()) if ran else ()
-        planted = protected.move_out(self.view, before, self.folder / "protected") if ran else []
-        return self.work.end(only_written=not ran), planted

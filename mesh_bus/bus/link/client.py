@@ -32,6 +32,10 @@ _BATCH, _BATCH_BYTES = 400, 16_000_000
 
 # nats-py adds TLS to an open stream in a way that has asyncio print this whenever a connection ends.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
+# The library's reading task can die of a reset while it closes. The link reports the lost connection itself.
+logging.getLogger("asyncio").addFilter(
+    lambda each: not (each.exc_info and isinstance(each.exc_info[1], ConnectionError))
+)
 
 
 class Connection:

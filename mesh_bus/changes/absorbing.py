@@ -1,0 +1,143 @@
+"""Making what processes did on a stage part of the change. After a crash it can be done again from the start."""
+
+import os
+import stat
+from collections.abc import Mapping
+
+from mesh_bus import disk
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.ignoring import has_disposable_name
+from mesh_bus.changes.stage import Difference, Stage
+from mesh_bus.changes.start import Notice, Start
+from mesh_bus.changes.versions import UNKNOWN, Tree, Version, link_or_copy, unchanged_since
+from mesh_bus.sandbox.nofollow import remove_tree
+
+
+def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: Mapping[str, int]) -> None:
+    """`noticed` and `seen_until` are what was learned, by path, while the processes ran."""
+    change = stage.change
+    found = [each for each in stage.differences(at_rest=True) if not _is_in_a_repos_own(change, each.path)]
+    kept = {each.path: each.status for each in found if each.status and _can_land(each.status)}
+    gone, named = _gone(change, found, kept, stage.opened_ns, seen_until)
+    files = {path: status for path, status in kept.items() if not stat.S_ISDIR(status.st_mode)}
+    for path, status in files.items():
+        if stat.S_ISREG(status.st_mode):  # no setuid, and nothing that the bus cannot read
+            if (mode := status.st_mode & 0o777 | stat.S_IRUSR) != stat.S_IMODE(status.st_mode):
+                os.chmod(stage.written / path, mode)
+
+    staged, facts = Tree(stage.written, change.contents), change.facts
+    new = [path for path in files if path not in facts.bases]
+    written = {path: UNKNOWN if has_disposable_name(path) else staged.version(path) or UNKNOWN for path in new}
+    bases = start.bases(written, noticed, stage.opened_ns)
+    deleted_bases = start.deleted_bases({path: until for path, until in gone.items() if path not in facts.bases})
+    for path, base in deleted_bases.items():
+        # Of a deleted folder, only what the agent is known to have seen there goes.
+        if base and base.kind != "other" and (base != UNKNOWN or path in named):
+            bases[path] = base
+    for path, base in bases.items():
+        if not has_disposable_name(path):
+            change.contents.keep_text(base)
+    facts.bases |= bases
+
+    _delete(change, [path for path in gone if path not in kept])
+    _make_folders(change, {path: status for path, status in kept.items() if path not in files}, stage.opened_ns)
+    _link(stage, {path: bases.get(path) is not None and bases[path] == written.get(path) for path in files})
+    note_work(change, [*gone, *files])
+    change.save()
+
+
+def note_work(change: Change, paths: list[str]) -> None:
+    """The agent has written or deleted these. That settles a clash there, and one at a path that is no more."""
+    facts = change.facts
+    if touched := {path for path in paths if not has_disposable_name(path)}:
+        facts.traced, node = False, change.node()
+        facts.clashes = {
+            path: each for path, each in facts.clashes.items() if path not in touched and node.status(path)
+        }
+
+
+def _can_land(status: os.stat_result) -> bool:
+    return stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+
+
+def _is_in_a_repos_own(change: Change, path: str) -> bool:
+    """A nested repo's .git is as read-only as the node's. It can only go as a whole."""
+    above, found, _ = path.partition("/.git/")
+    return bool(found) and change.node().status(f"{above}/.git") is not None
+
+
+def _gone(
+    change: Change,
+    found: list[Difference],
+    kept: Mapping[str, os.stat_result],
+    opened: int,
+    seen_until: Mapping[str, int],
+) -> tuple[dict[str, int], set[str]]:
+    """Each path that the processes deleted or replaced the folder of, with the time up to which they saw it.
+
+    Also those that they deleted by name.
+    """
+    node, written, deleted = change.node(), change.written(), change.facts.deleted
+
+    def children(folder: str) -> set[str]:
+        hides_node = written.status(folder) and not written.is_folder(folder)
+        below = {*written.children(folder), *(() if hides_node else node.children(folder))}
+        return {path for path in below if path not in deleted and path not in change.closed}
+
+    named = {each.path for each in found if each.path not in kept}
+    ahead = [(path, path) for path in named]
+    for path, status, anew in found:
+        if status and path in kept and (anew or not stat.S_ISDIR(status.st_mode)):
+            ahead += ((child, path) for child in children(path) if child not in kept)
+    gone = {}
+    while ahead:
+        path, top = ahead.pop()
+        gone[path] = seen_until.get(path) or seen_until.get(top, opened)
+        ahead += ((child, top) for child in children(path))
+    return gone, named
+
+
+def _delete(change: Change, paths: list[str]) -> None:
+    facts, node = change.facts, change.node()
+    for path in sorted(paths, reverse=True):
+        base = facts.bases.get(path)
+        change.drop(path)
+        if base and (base.kind != "folder" or facts.deleted.issuperset(node.children(path))):
+            facts.bases[path] = base
+            facts.deleted.add(path)
+
+
+def _make_folders(change: Change, folders: Mapping[str, os.stat_result], opened: int) -> None:
+    facts, node, written = change.facts, change.node(), change.written()
+    for path, status in sorted(folders.items()):
+        mode, there = status.st_mode & 0o777 | stat.S_IRWXU, node.status(path)
+        if not written.is_folder(path):
+            change.make_folders(f"{path}/")
+        if path not in facts.bases:
+            base: Version | None = node.version(path, there)
+            if not (base and there and base.kind == "folder") or (base.mode != mode and unchanged_since(there, opened)):
+                change.contents.keep_text(base)
+                facts.bases[path] = base
+        if path in facts.bases:
+            (change.files / path).chmod(mode)
+        facts.deleted.discard(path)
+
+
+def _link(stage: Stage, unchanged: Mapping[str, bool]) -> None:
+    """Linked and not moved, so that the stage stays whole until all is done."""
+    change, written, made = stage.change, stage.change.written(), set()
+    for path, is_unchanged in unchanged.items():
+        if is_unchanged and change.facts.bases[path] == change.node().version(path):  # opened for writing, no more
+            change.drop(path)
+            continue
+        if (folder := path.rpartition("/")[0]) not in made:
+            change.make_folders(path)
+            made.add(folder)
+        if status := written.status(path):
+            (remove_tree if stat.S_ISDIR(status.st_mode) else os.unlink)(change.files / path)
+        link_or_copy(f"{stage.written}/{path}", f"{change.files}/{path}")
+        change.facts.deleted.discard(path)
+    worth_it = (
+        change.files / path for path in unchanged if path in change.facts.bases and not has_disposable_name(path)
+    )
+    disk.sync(file for file in worth_it if not file.is_symlink())

@@ -1,0 +1,189 @@
+"""A landing's commit: what it did to the files, applied to HEAD. Calling again is safe, also after a crash."""
+
+import stat
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from mesh_bus.changes.change import Change, load, save
+from mesh_bus.changes.ignoring import ignored_paths
+from mesh_bus.changes.plan import Landing
+from mesh_bus.changes.separating import Edit, Inseparable, Separation
+from mesh_bus.changes.tracked import Tracked
+from mesh_bus.changes.versions import Step, Version, content_of
+from mesh_bus.errors import GitError
+from mesh_bus.git import commit, state
+from mesh_bus.git.commit import Plain
+from mesh_bus.git.repo import Repo, repo_at
+from mesh_bus.git.run import git, is_ancestor
+from mesh_bus.git.state import Entry
+from mesh_bus.nodes import progress
+
+Files = dict[str, Version | None]
+
+
+class Committed(NamedTuple):
+    revision: str | None = None
+    why_not: str = ""
+
+
+@dataclass
+class _Built:
+    """A commit that the branch may have, and the index perhaps not yet."""
+
+    commit: str
+    index: dict[str, tuple[Entry | None, Entry]]  # by path: what it had, and what it is to get
+    overlooked: dict[str, str]
+
+
+def commit_landing(change: Change, landing: Landing, as_they_are: Collection[str], message: str) -> Committed:
+    """`as_they_are` are further files, such as the memo. Raises GitError if the commit cannot be made now."""
+    committed = _commit(change, landing, as_they_are, message)
+    if landing.made and not committed.revision:
+        landing.made = []
+        landing.save(change.folder)
+    return committed
+
+
+def revision_of(change: Change, landing: Landing) -> str:
+    built = load(_Built, _note(change, landing))
+    return built.commit if built and landing.made else ""
+
+
+def _note(change: Change, landing: Landing) -> Path:
+    return change.folder / f"landings/{landing.number}-commit.json"
+
+
+def _commit(change: Change, landing: Landing, as_they_are: Collection[str], message: str) -> Committed:
+    if landing.prefix is None or landing.no_commit:
+        return Committed(why_not=landing.no_commit)
+    if not (repo := repo_at(change.root, landing.prefix)):
+        return Committed(why_not=f"{change.root} has lost the git repo that it was in")
+    commit.require_idle(repo.top, repo.git_dir)
+    ref, parent, parent_tree = commit.head(repo.top)
+    if landing.branch and ref != f"refs/heads/{landing.branch}":
+        raise GitError(f"The files landed on the branch {landing.branch}, and {repo.top} is on another. Switch back.")
+    note = _note(change, landing)
+    if (built := load(_Built, note)) and parent and is_ancestor(repo.top, built.commit, parent):
+        _finish_index(repo, built)
+        return Committed(built.commit)
+    if _is_gone(change, landing):
+        return Committed(why_not="they were taken back before the commit could be made")
+
+    node = change.node()
+    extra = [Step(path, None, content_of(node.version(path))) for path in as_they_are]
+    diaries = [Step(path, None, None) for path in (landing.state, landing.history) if path]
+    ignored = ignored_paths(change, repo, [*extra, *diaries])
+    edits = [*landing.edits, *(Edit(path, path, None, now) for path, _, now in extra if path not in ignored)]
+    paths = {*(path for edit in edits for path in edit[:2]), *(step.path for step in diaries)}
+    tracked = Tracked(repo, change.contents, paths, parent)
+    separation = Separation(tracked, edits)
+    try:
+        for_head = separation.for_head()
+        for_index = separation.for_index(for_head)
+    except Inseparable as error:
+        return Committed(why_not=str(error))
+    if landing.number:
+        _note_made(change, landing, separation, for_head)
+    _add_diaries(change, landing, tracked, tracked.head, for_head, ignored)
+    _add_diaries(change, landing, tracked, tracked.index, for_index, ignored)
+
+    stored = {path: _stored(tracked, path, now, separation, stream=True) for path, now in for_head.items() if now}
+    top = {repo.prefix + path: each for path, each in stored.items()}
+    plain = {path: each for path, each in top.items() if isinstance(each, Plain)}
+    known = {path: each for path, each in top.items() if isinstance(each, Entry)}
+    deleted = [repo.prefix + path for path, now in for_head.items() if not now]
+    made, tree, streamed = commit.build(repo.top, parent, plain, known, deleted, message)
+    if tree == parent_tree or not for_head:
+        return Committed()
+
+    def index_entry(path: str, now: Version | None) -> Entry:
+        if now is None:
+            return commit.removal(made)
+        if for_head.get(path) == now:
+            return in_commit[repo.prefix + path]
+        entry = _stored(tracked, path, now, separation, stream=False)
+        assert isinstance(entry, Entry)
+        return entry
+
+    in_commit = known | streamed
+    index = {path: (tracked.index.get(path), index_entry(path, now)) for path, now in for_index.items()}
+    overlooked = {path: how for path, how in state.index(repo).overlooked.items() if for_index.get(path)}
+    save(built := _Built(made, index, overlooked), note, durable=True)
+    commit.require_idle(repo.top, repo.git_dir)
+    commit.advance(repo.top, ref, parent, made, {repo.prefix + path: new for path, (_, new) in index.items()})
+    _overlook(repo, overlooked)
+    return Committed(made)
+
+
+def _stored(tracked: Tracked, path: str, version: Version, separation: Separation, *, stream: bool) -> Entry | Plain:
+    """A file that has only moved keeps its blob, which a filter might not give a second time."""
+    source = separation.sources.get(path, path)
+    was = tracked.head.get(source)
+    if was and tracked.conversions.get(path) == tracked.conversions.get(source):
+        if tracked.known(source, was) == version.key and (was.mode == state.LINK) == (version.kind == "link"):
+            return (
+                was
+                if version.kind == "link"
+                else was._replace(mode=f"100{'755' if version.mode & stat.S_IXUSR else '644'}")
+            )
+    return tracked.store(path, version, was, stream=stream)
+
+
+def _is_gone(change: Change, landing: Landing) -> bool:
+    """Whether the operator has stashed or reset all of it, while the commit had to wait."""
+    node, edited = change.node(), {edit.path for edit in landing.edits}
+    steps = [step for step in landing.steps if step.path in edited]
+    return bool(steps) and all(node.version(step.path) == step.before for step in steps)
+
+
+def _note_made(change: Change, landing: Landing, separation: Separation, for_head: Files) -> None:
+    """Undo reverses the commit, which is not the same as what was done to the files."""
+    tracked, landing.made = separation.tracked, []
+    for edit in landing.edits:
+        if edit.path in for_head:
+            entry = tracked.head.get(edit.path)
+            old = tracked.version(edit.path, entry, like=edit.before) if entry else None
+            landing.made.append(Edit(edit.path, edit.source, old, for_head[edit.path]))
+            for version in (old, for_head[edit.path]):
+                tracked.keep(version)
+    change.contents.sync()
+    landing.save(change.folder)
+
+
+def _add_diaries(
+    change: Change, landing: Landing, tracked: Tracked, tree: Mapping[str, Entry], files: Files, ignored: Iterable[str]
+) -> None:
+    contents, steps = change.contents, {step.path: step for step in landing.steps}
+
+    def version(path: str) -> Version | None:
+        like = steps[path].before if path in steps else None
+        return files[path] if path in files else tracked.version(path, tree[path], like) if path in tree else None
+
+    if landing.state not in steps or not (now := version(landing.state)) or (data := contents.data(now)) is None:
+        return
+    if (landed := steps[landing.state].after) and now.key == landed.key:  # the operator has committed it already
+        return
+    data = progress.with_entry(data, landing.entry) if landing.entry else data
+    history = version(landing.history) if landing.old_entries else None
+    earlier = contents.data(history) if history else b""
+    if earlier is not None and (moved := progress.moved_to_history(data, earlier, landing.old_entries)):
+        data = moved[0]
+        if landing.history not in ignored:
+            files[landing.history] = contents.add(moved[1], history or now)
+    files[landing.state] = contents.add(data, now)
+
+
+def _finish_index(repo: Repo, built: _Built) -> None:
+    now = state.index(repo).entries(built.index)
+    behind = {repo.prefix + path: new for path, (old, new) in built.index.items() if now.get(path) == old}
+    if behind:
+        commit.update_index(repo.top, behind)
+    _overlook(repo, built.overlooked)
+
+
+def _overlook(repo: Repo, overlooked: Mapping[str, str]) -> None:
+    """A new entry loses the flag with which the operator hid their own edits of the file from git."""
+    for path, how in overlooked.items():
+        git(repo.top, "update-index", how, "--", repo.prefix + path)

@@ -1,0 +1,122 @@
+"""What a change does that needs the operator's approval."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from mesh_bus.changes import lines
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.diaries import DIARIES, is_stamp
+from mesh_bus.changes.ignoring import MARKERS
+from mesh_bus.changes.separating import Separation
+from mesh_bus.changes.versions import Contents, Step, Version, content_of, has_content, name_of
+from mesh_bus.nodes.leaks import is_secret_file
+from mesh_bus.sandbox import protected
+from mesh_bus.text import some
+
+
+def concerns(
+    change: Change, work: Sequence[Step], unknown: Collection[str], separation: Separation | None
+) -> list[str]:
+    """`unknown` are the paths that git has nothing of and never will: ignored, or in a nested repo."""
+    guarded = [step.path for step in work if is_guarded(change, step)]
+    deleted, dropped = _losses(change, work, unknown, separation)
+    found = (
+        (guarded, "It touches protected files ({})"),
+        (deleted, "It deletes content that git cannot give back ({})"),
+        (dropped, "It drops your uncommitted work from {}"),
+    )
+    return [text.format(some(paths)) for paths, text in found if paths]
+
+
+def is_guarded(change: Change, step: Step) -> bool:
+    path, before, after = step
+    if not (has_content(before) or has_content(after)):
+        return False
+    if protected.covers(change.facts.surveyed, path) or protected.leads_to(change.facts.surveyed, path):
+        return True
+    # It would let later changes delete what is in the operator's folder unasked.
+    is_marker = name_of(path) in MARKERS and "/" in path and change.node().is_folder(path.rpartition("/")[0])
+    return (is_marker and not before) or changes_filters(change.contents, step)
+
+
+def changes_filters(contents: Contents, step: Step) -> bool:
+    """Whether it changes which files git encrypts, or stores in LFS."""
+    if name_of(step.path) != ".gitattributes":
+        return False
+    before, after = (lines.counted(version and contents.data(version)) for version in step[1:])
+    return any(b"filter" in line for line in (before - after) + (after - before))
+
+
+def _losses(
+    change: Change, work: Sequence[Step], unknown: Collection[str], separation: Separation | None
+) -> tuple[list[str], list[str]]:
+    contents, after = change.contents, {step.path: content_of(step.after) for step in work}
+    still_there = {version.key for version in after.values() if version}
+    moved_to = {origin.path: path for path, origin in change.facts.origins.items() if origin.moved}
+    deleted, edited = [], []
+    for path, before, _ in work:
+        if not (before and has_content(before) and before.size) or before.key in still_there:
+            continue
+        entry = separation.tracked.head.get(path) if separation else None
+        committed = separation.tracked.version(path, entry, like=before) if separation and entry else None
+        successor = after[path] or after.get(moved_to.get(path, ""))
+        if committed and committed.key == before.key:
+            continue
+        if successor is None or not successor.size:
+            deleted.append(path)
+        elif separation and (path in unknown or (is_secret_file(path) and not committed)):
+            deleted += [path] * _is_overwritten(contents, path, before, successor)
+        elif separation:
+            edited.append((path, before, successor, committed))
+    arrived = _arrived(contents, work) if edited else set()
+    return deleted, [each[0] for each in edited if separation and _drops_work(separation, arrived, *each)]
+
+
+def _is_overwritten(contents: Contents, path: str, before: Version, after: Version) -> bool:
+    """Editing an ignored file is ordinary work. Leaving nothing of it is not."""
+    old, new = (lines.counted(contents.text(version)) for version in (before, after))
+    if is_secret_file(path):
+        names = [{line.partition(b"=")[0] for line in each if not line.startswith(b"#")} for each in (old, new)]
+        return not old or not names[0] <= names[1]
+    return len(old) >= 3 and not old & new if old else after.size * 2 < before.size
+
+
+def _arrived(contents: Contents, work: Iterable[Step]) -> set[bytes]:
+    """The lines that the change puts anywhere."""
+    found = set[bytes]()
+    for _, before, after in work:
+        found.update(lines.counted(contents.text(after)) - lines.counted(contents.text(before)))
+    return found
+
+
+def _drops_work(
+    separation: Separation,
+    arrived: Collection[bytes],
+    path: str,
+    before: Version,
+    after: Version,
+    committed: Version | None,
+) -> bool:
+    """A line of the operator's is not dropped if it is moved, added to, laid out anew, or follows a rename."""
+    texts = [separation.contents.text(version) if version else b"" for version in (before, after, committed)]
+    if None in texts:
+        return True
+    old, new, head = map(lines.counted, texts)
+    come, theirs = new - old, old - head
+    lost = [line for line in theirs & (old - new) if not (path in DIARIES and is_stamp(line))]
+    taken_out = Counter({line: count for line, count in (head - old).items() if lines.words(line)})
+    if taken_out & come and (lost or taken_out <= come):  # what the operator had deleted or replaced is back
+        return True
+    spoken = b" %b " % b" ".join(
+        word for line in lines.split(texts[1] or b"") if line.strip() in come for word in lines.words(line)
+    )
+    by_shape = defaultdict(list)
+    for line in come:
+        by_shape[lines.between_words(line)].append(line)
+    return not all(
+        line in arrived
+        or not lines.words(line)
+        or b" %b " % b" ".join(lines.words(line)) in spoken
+        or any(separation.is_renamed(line, other) for other in by_shape.get(lines.between_words(line), ()))
+        for line in lost
+    )

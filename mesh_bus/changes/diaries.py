@@ -1,0 +1,39 @@
+"""STATE.md and HISTORY.md, in which the bus adds entries, moves old ones and sets the date. That clashes with nothing."""
+
+import re
+
+from mesh_bus.changes import lines
+from mesh_bus.changes.lines import Choice, Hunk
+from mesh_bus.nodes.dates import date_in
+
+DIARIES = ("STATE.md", "HISTORY.md")
+_LABEL = re.compile(rb"(?i)last.?(updated?|agent|activity|modified)|updated( at)?\W*[:|]")
+_AGENT = re.compile(r"(?i)(last.?agent\W*)[\w ./@+-]*")
+
+
+def is_stamp(line: bytes) -> bool:
+    return bool(_LABEL.search(line))
+
+
+def entries_never_clash(other: Hunk, own: Hunk) -> Choice:
+    return None if other.old and own.old and other.lines else "both"
+
+
+def with_own_stamps(base: bytes, other: bytes, own: bytes) -> tuple[bytes, bytes, bytes]:
+    """Where `own` has edited a line in which `other` has only a new date or agent, all three get the line of `own`."""
+    was, theirs, ours = map(_stamps, (base, other, own))
+    for label in was.keys() & theirs.keys() & ours.keys():
+        if was[label] not in (theirs[label], ours[label]) and _blank(was[label]) == _blank(theirs[label]):
+            base, other = base.replace(was[label], ours[label], 1), other.replace(theirs[label], ours[label], 1)
+    return base, other, own
+
+
+def _stamps(text: bytes) -> dict[bytes, bytes]:
+    """The first line with each label."""
+    return {found[0].lower(): line for line in reversed(lines.split(text)) if (found := _LABEL.search(line))}
+
+
+def _blank(line: bytes) -> str:
+    text = _AGENT.sub(r"\1", line.decode(errors="replace"))
+    found = date_in(text)
+    return text[: found[1][0]] + text[found[1][1] :] if found else text

@@ -1,0 +1,202 @@
+"""Finding, by content, the files of the node that a change's files were moved or copied from."""
+
+import stat
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from mesh_bus.changes import lines
+from mesh_bus.changes.change import Change, Origin
+from mesh_bus.changes.ignoring import disposable, has_disposable_name, sort_out
+from mesh_bus.changes.start import Start
+from mesh_bus.changes.versions import Contents, Step, Version, content_of, name_of, opened
+from mesh_bus.git import blobs, state
+from mesh_bus.git.repo import Repo
+
+_ALIKE = 0.5  # the share of their lines that two files have in common, if one was made from the other
+_SHORTEST_COPY = 8  # bytes; shorter files are the same by chance
+_COMMON = 20  # a line that more files have says nothing
+_COMPARED_FILES, _COMPARED_BYTES = 1000, 1_000_000  # of uncommitted files, by their lines
+_LOOKED_AT = 500  # files in ignored folders, and one more for each byte of the new files
+
+
+def trace(change: Change, start: Start | None = None) -> None:
+    """Bring the change's origins up to date. With `start`, a copy is found even if its source has changed since."""
+    facts, contents = change.facts, change.contents
+    if facts.traced:
+        return
+    found = sort_out(change)
+    work = {step.path: step for step in found.work}
+    arrived = {path: after for path, step in work.items() if (after := content_of(step.after))}
+    origins = {
+        path: origin
+        for path, origin in facts.origins.items()
+        if path in arrived and _is_made_from(contents, path, arrived[path], origin)
+    }
+    left = {
+        path: Origin(path, before, moved=True, ignored=path in found.ignored)
+        for path, step in work.items()
+        if (before := content_of(step.before))
+    }
+    origins |= _same(_without(arrived, origins), left.values())
+    gone = (origin for path, origin in left.items() if path not in arrived)
+    taken = {origin.path for origin in origins.values()}
+    origins |= _alike(contents, _new(work, arrived, origins), [each for each in gone if each.path not in taken])
+    rest = {path: version for path, version in _without(arrived, origins).items() if path not in found.ignored}
+    if rest and (repo := change.repo):
+        origins |= _copies(change, repo, rest, _new(work, rest, {}), start)
+    facts.origins = _one_move_each(origins, arrived, left)
+    for origin in facts.origins.values():
+        contents.keep_text(origin.version)
+    facts.traced = True
+    change.save()
+
+
+def _without(versions: Mapping[str, Version], known: Collection[str]) -> dict[str, Version]:
+    return {path: version for path, version in versions.items() if path not in known}
+
+
+def _new(work: Mapping[str, Step], versions: Mapping[str, Version], known: Collection[str]) -> dict[str, Version]:
+    return {path: version for path, version in _without(versions, known).items() if not content_of(work[path].before)}
+
+
+def _one_move_each(origins: Mapping[str, Origin], arrived: Collection[str], left: Collection[str]) -> dict[str, Origin]:
+    """A file that is gone has moved to one place. Any other that has its content is a copy."""
+    moved: set[str] = set()
+    settled = {}
+    for path, origin in sorted(origins.items(), key=lambda pair: -_shared_ending(pair[0], pair[1].path)):
+        is_move = origin.path in left and origin.path not in arrived and origin.path not in moved
+        moved |= {origin.path} if is_move else set()
+        settled[path] = origin._replace(moved=is_move)
+    return settled
+
+
+def _shared_ending(one: str, other: str) -> int:
+    return len(set(_endings(one)) & set(_endings(other)))
+
+
+def _same(wanted: Mapping[str, Version], sources: Iterable[Origin]) -> dict[str, Origin]:
+    """Among several sources with one content, that whose path ends most like the file's."""
+    by_ending: dict[tuple[str, str], list[Origin]] = defaultdict(list)
+    for source in sources:
+        for ending in _endings(source.path):
+            by_ending[source.version.key, ending].append(source)
+    found = {}
+    for path, version in wanted.items():
+        endings = (ending for ending in _endings(path) if ending or version.size >= _SHORTEST_COPY)
+        matches = (each for ending in endings for each in by_ending.get((version.key, ending), ()))
+        if match := next((each for each in matches if each.path != path and each.version.kind == version.kind), None):
+            found[path] = match
+    # A short file under a new name is still a move, if nothing else has taken its source.
+    taken = {origin.path for origin in found.values()}
+    for path, version in _without(wanted, found).items():
+        matches = (each for each in by_ending.get((version.key, ""), ()) if each.moved and each.path not in taken)
+        if version.size and (match := next((each for each in matches if each.path != path), None)):
+            found[path] = match
+            taken.add(match.path)
+    return found
+
+
+def _endings(path: str) -> Iterator[str]:
+    """The path, then without its first name, and so on down to nothing."""
+    yield path
+    while path:
+        yield (path := path.partition("/")[2])
+
+
+def _alike(contents: Contents, wanted: Mapping[str, Version], sources: Sequence[Origin]) -> dict[str, Origin]:
+    holders: dict[bytes, list[Origin]] = defaultdict(list)
+    named: dict[str, list[Origin]] = defaultdict(list)
+    for source in sources if wanted else ():
+        named[name_of(source.path)].append(source)
+        for line in lines.counted(contents.text(source.version)):
+            holders[line].append(source)
+    found = {}
+    for path, version in wanted.items() if holders else ():
+        own = lines.counted(contents.text(version))
+        votes = Counter(each for line in own if len(holders.get(line, ())) <= _COMMON for each in holders.get(line, ()))
+        namesakes = sorted(named.get(name_of(path), ()), key=lambda each: -_shared_ending(path, each.path))
+        for source in (*(each for each, _ in votes.most_common(3)), *namesakes[:1]):
+            if source.path != path and _is_made_from(contents, path, version, source):
+                found[path] = source
+                break
+    return found
+
+
+def _is_made_from(contents: Contents, path: str, version: Version, source: Origin) -> bool:
+    if version.key == source.version.key:
+        return True
+    own, theirs = contents.text(version), contents.text(source.version)
+    if not (own and theirs):
+        return False
+    if (
+        source.moved
+        and name_of(path) == name_of(source.path)
+        and _share(lines.words(own), lines.words(theirs)) >= _ALIKE
+    ):
+        return True
+    own_lines, their_lines = lines.counted(own), lines.counted(theirs)
+    enough = source.moved or len(own_lines.keys() & their_lines.keys()) >= 3
+    return enough and _share(own_lines, their_lines) >= _ALIKE
+
+
+def _share(one: Iterable[bytes], other: Iterable[bytes]) -> float:
+    ones, others = set(one), set(other)
+    return len(ones & others) / max(len(ones), len(others), 1)
+
+
+def _copies(
+    change: Change, repo: Repo, wanted: Mapping[str, Version], new: Mapping[str, Version], start: Start | None
+) -> dict[str, Origin]:
+    """Copies of the operator's uncommitted, ignored and encrypted files. A copy of any other is just a new file."""
+    status = state.status(repo) if new else state.Status()
+    ignored = {*status.ignored_files, *(start.status.ignored_files if start else ())}
+    sources = [
+        Origin(path, version, moved=False, ignored=path in ignored or not _is_known(repo, start, path))
+        for path, version in (start.held.items() if start else ())
+        if start and (path in start.facts.uncommitted or not _is_known(repo, start, path))
+    ]
+    node, sizes = change.node(), {version.size for version in wanted.values()}
+    listed = [*status.changed, *(state.encrypted(repo) if new else ()), *islice(status.ignored_files, _COMPARED_FILES)]
+    files = {path: found for path in listed if not change.is_closed(path) and (found := node.status(path))}
+    newest = sorted(files, key=lambda path: -files[path].st_mtime_ns)[:_COMPARED_FILES]
+    compared = {path for path in newest if files[path].st_size <= _COMPARED_BYTES and not has_disposable_name(path)}
+    for path, found in files.items():
+        if (path in compared or found.st_size in sizes) and (version := content_of(node.version(path, found))):
+            sources.append(Origin(path, version, moved=False, ignored=path in ignored))
+    same = _same(wanted, [*sources, *_in_ignored_folders(change, status, new)])
+    alike = _alike(change.contents, _without(new, same), sources)
+    return {path: origin for path, origin in same.items() if not _is_committed(change, repo, status, origin)} | alike
+
+
+def _is_known(repo: Repo, start: Start, path: str) -> bool:
+    """Whether git tracks a file that the agent read, or listed it when the session began."""
+    return path in start.facts.uncommitted or bool(state.index(repo).entries([path]))
+
+
+def _in_ignored_folders(change: Change, status: state.Status, new: Mapping[str, Version]) -> Iterator[Origin]:
+    """Those may hold very many files. All with a new file's name are looked at, and of the others a number."""
+    node, sizes = change.node(), {version.size for version in new.values()}
+    folders = [path for path in (*status.ignored_folders, *status.nested_repos) if not change.is_closed(path)]
+    folders = sorted(set(folders) - disposable(change, folders))
+    endings = {ending for path in new for ending in _endings(path) if ending}
+    named = (f"{folder}/{ending}" for folder in folders for ending in endings)
+    found = {
+        path: each
+        for path in (*named, *status.ignored_files[_COMPARED_FILES:][: sum(sizes)])
+        if (each := node.status(path))
+    }
+    for folder in folders:
+        walk = node.walk(folder, lambda path: path in change.closed or name_of(path) == ".git")
+        found.update(islice(walk, _LOOKED_AT + sum(sizes)))
+    for path, each in found.items():
+        if stat.S_ISREG(each.st_mode) and each.st_size in sizes and (version := node.version(path, each)):
+            yield Origin(path, version, moved=False, ignored=True)
+
+
+def _is_committed(change: Change, repo: Repo, status: state.Status, origin: Origin) -> bool:
+    """Whether an ignored file is itself only a copy of a tracked one, as much in a build folder is."""
+    if not (origin.ignored and status.head and (file := change.contents.file(origin.version))):
+        return False
+    with opened(file) as stream:
+        return state.index(repo).has_blob(blobs.blob_id(stream, status.head))

@@ -1,0 +1,160 @@
+"""Doing to HEAD, or to the index, what a landing did to the files, and none of what the operator did."""
+
+import stat
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from mesh_bus.changes import lines
+from mesh_bus.changes.diaries import DIARIES, with_own_stamps
+from mesh_bus.changes.lines import Choice, Hunk
+from mesh_bus.changes.tracked import Tracked
+from mesh_bus.changes.versions import Version
+from mesh_bus.git.state import Entry
+
+_TELLING = 12  # characters from which a line is hardly the same as the operator's by chance
+
+
+class Edit(NamedTuple):
+    """What a landing did for one path that is to be committed. `before` lay at `source`, which a move makes differ."""
+
+    path: str
+    source: str
+    before: Version | None
+    after: Version | None
+
+
+class Inseparable(Exception):
+    """The commit would hold some of the operator's work, or lack some of the change. The message says why."""
+
+
+class Separation:
+    """The edits set beside what HEAD has."""
+
+    def __init__(self, tracked: Tracked, edits: Sequence[Edit]) -> None:
+        self.tracked, self.edits, self.contents = tracked, edits, tracked.contents
+        self.sources = {edit.path: edit.source for edit in edits if edit.source != edit.path}
+        self._moved = set(self.sources.values())
+
+    def version(self, edit: Edit, tree: Mapping[str, Entry]) -> Version | None:
+        """What a tree has in place of the edit's `before`."""
+        entry = tree.get(edit.source)
+        return self.tracked.version(edit.source, entry, like=edit.before or edit.after) if entry else None
+
+    def for_head(self) -> dict[str, Version | None]:
+        """What the commit has at each path that it changes. Raises Inseparable."""
+        head, found = self.tracked.head, dict[str, Version | None]()
+        for edit in self.edits:
+            after = self._apply(edit, head)
+            if after is None and edit.after and edit.path in head:
+                raise Inseparable(f"{edit.path} now has the content of your uncommitted {edit.source}")
+            if after and self.tracked.is_encrypted(edit.source) and not self.tracked.is_encrypted(edit.path):
+                raise Inseparable(f"git's filter for {edit.source} does not apply to {edit.path}")
+            if after or edit.path in head:
+                found[edit.path] = after
+        self._require_no_moved_lines(found)
+        return found
+
+    def for_index(self, for_head: Mapping[str, Version | None]) -> dict[str, Version | None]:
+        """What was staged stays staged. Raises Inseparable."""
+        head, index, found = self.tracked.head, self.tracked.index, dict[str, Version | None]()
+        for edit in self.edits:
+            if all(head.get(path) == index.get(path) for path in (edit.source, edit.path)):
+                found |= {edit.path: for_head[edit.path]} if edit.path in for_head else {}
+            elif edit.after is None:
+                staged = self.version(edit, index)
+                # The index may hold the only copy of an earlier version.
+                if edit.source in self._moved or (staged and edit.before and staged.key == edit.before.key):
+                    found[edit.path] = None
+            elif edit.source in index if edit.before else edit.path not in index:
+                if after := self._apply(edit, index):
+                    found[edit.path] = after
+        return found
+
+    def _apply(self, edit: Edit, tree: Mapping[str, Entry]) -> Version | None:
+        """None also for a file that the tree does not track, and that stays so."""
+        path, source, before, after = edit
+        if before is None or after is None:
+            return after
+        has = self.version(edit, tree)
+        if has and has.kind == after.kind == "file" and not (before.mode ^ after.mode) & stat.S_IXUSR:
+            after = after._replace(mode=has.mode)
+        if has and has.key in (before.key, after.key):
+            return after
+        if before.key == after.key:
+            return has and has._replace(mode=after.mode)
+        texts = [self.contents.text(before), self.contents.text(has) if has else b"", self.contents.text(after)]
+        if texts[0] is not None and texts[1] is not None and texts[2] is not None:
+            three = texts[0], texts[1], texts[2]
+            if (
+                text := lines.merge(*(with_own_stamps(*three) if path in DIARIES else three), self._settle)
+            ) is not None:
+                if has:
+                    return self.contents.add(text, after)
+                if not text.strip():
+                    return None
+            operators = lines.counted(texts[0]) - lines.counted(texts[1])
+            if source != path and has and not operators & lines.counted(texts[2]):
+                return after
+        raise Inseparable(f"its edit of {path} cannot be separated from your uncommitted work in {source}")
+
+    def _settle(self, operators: Hunk, own: Hunk) -> Choice:
+        """`operators` is the operator's edit in reverse, so it deletes the lines that they added."""
+        if not operators.old and not own.old:
+            return "ours" if b"\n".join((b"", *own.lines, b"")) in b"\n".join((b"", *operators.lines, b"")) else "both"
+        if own.end <= operators.start or operators.end <= own.start:
+            return "both"
+        if operators.start <= own.start and own.end <= operators.end and own.old and not operators.lines:
+            # An edit of lines that only the operator has leaves the commit whole if it deletes them, or only
+            # carries a rename through.
+            if not own.lines or (len(own.old) == len(own.lines) and all(map(self.is_renamed, own.old, own.lines))):
+                return "ours"
+        return None
+
+    def is_renamed(self, old: bytes, new: bytes) -> bool:
+        """Whether a line has changed only by words that the change replaces in the same way in committed lines."""
+        old, new = old.strip(), new.strip()
+        if lines.between_words(old) != lines.between_words(new):
+            return False
+        replaced = {was: now for was, now in zip(lines.words(old), lines.words(new), strict=True) if was != now}
+        gone, come = self._committed_lines
+        return bool(replaced) and all(
+            any(lines.with_words(line, each) in come for line in gone if was in line for each in ({was: now}, replaced))
+            for was, now in replaced.items()
+        )
+
+    @cached_property
+    def _committed_lines(self) -> tuple[set[bytes], set[bytes]]:
+        """The committed lines that the change takes out, and all that it puts in."""
+        gone, come = set[bytes](), set[bytes]()
+        for edit in self.edits:
+            if edit.after and edit.before and edit.before.key != edit.after.key:
+                before, after, has = self._lines(edit.before, edit.after, self.version(edit, self.tracked.head))
+                gone.update((before - after) & has)
+                come.update(after - before)
+        return gone, come - gone
+
+    def _lines(self, *versions: Version | None) -> list[Counter[bytes]]:
+        return [lines.counted(self.contents.text(version)) for version in versions]
+
+    def _require_no_moved_lines(self, found: Mapping[str, Version | None]) -> None:
+        """The agent may have cut the operator's lines from one place and put them in another."""
+        head, cut = self.tracked.head, {}
+        for edit in self.edits:
+            has = self.version(edit, head)
+            if (
+                edit.before
+                and not (has and has.key == edit.before.key)
+                and (edit.after or edit.path not in self._moved)
+            ):
+                before, committed = self._lines(edit.before, has)
+                cut[edit.source] = {line for line in before - committed if lines.words(line)}, edit
+        for edit in self.edits if cut else ():
+            has = self.version(edit, head) if edit.before else None
+            committed, now = self._lines(has, found.get(edit.path))
+            for source, (theirs, other) in cut.items() if now else ():
+                shared = theirs & (now - committed).keys()
+                shared = shared if other == edit else shared - self._lines(other.after)[0].keys() if shared else shared
+                if shared and (shared == theirs or max(map(len, shared)) >= _TELLING):
+                    raise Inseparable(f"it moves your uncommitted lines of {source} to another place in {edit.path}")

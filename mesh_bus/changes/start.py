@@ -1,0 +1,154 @@
+"""Which version of a file an agent's edit was made from, although the operator may have saved another meanwhile."""
+
+import os
+import stat
+import time
+from dataclasses import dataclass, field
+from itertools import islice
+
+from mesh_bus.changes import lines
+from mesh_bus.changes.change import Change, load, save
+from mesh_bus.changes.ignoring import has_disposable_name
+from mesh_bus.changes.tracked import Tracked
+from mesh_bus.changes.versions import UNKNOWN, Tree, Version, folders_of, is_text, opened, unchanged_since, within
+from mesh_bus.git import state
+
+# Of the files that git cannot give back, those saved last are held in memory: they may well be saved again.
+_HELD_FILES = 300
+_HELD_BYTES = 32_000_000
+_FILE_BYTES = 2_000_000
+_LISTED = 5000  # files of a node without git that are looked at for that
+
+
+@dataclass
+class Facts:
+    """The node as a session found it."""
+
+    time_ns: int = 0
+    head: str = ""
+    uncommitted: set[str] = field(default_factory=set)  # files that git could not give back; and in these folders too:
+    unlisted: set[str] = field(default_factory=set)
+    whole: bool = True  # False: there were other such files
+
+
+class Start:
+    def __init__(self, change: Change, facts: Facts | None = None) -> None:
+        """Without `facts`: as the last session on the change found the node."""
+        self.change = change
+        self.facts = facts or load(Facts, change.folder / "start.json") or Facts(whole=False)
+        self.status = state.Status()
+        self.held: dict[str, Version] = {}  # as the session found them, or as the agent last read them
+
+    @classmethod
+    def take(cls, change: Change) -> "Start":
+        start, node = cls(change, Facts(time.time_ns())), change.node()
+        facts = start.facts
+        if repo := change.repo:
+            start.status = status = state.status(repo)
+            facts.head, facts.unlisted = status.head, {*status.ignored_folders, *status.nested_repos}
+            facts.whole = len(status.ignored_files) <= _LISTED
+            listed = [*status.changed, *(status.ignored_files if facts.whole else ())]
+            found = {path: node.status(path) for path in listed if not change.is_closed(path)}
+        else:
+            found = dict(islice(node.walk(skip=start._is_not_listed), _LISTED))
+            facts.whole = len(found) < _LISTED
+        facts.uncommitted = set(found)
+        start._hold({path: each for path, each in found.items() if each and stat.S_ISREG(each.st_mode)})
+        save(facts, change.folder / "start.json")
+        return start
+
+    def _is_not_listed(self, path: str) -> bool:
+        if skipped := path in self.change.closed or has_disposable_name(path) or path.endswith("/.git"):
+            self.facts.unlisted.add(path)
+        return skipped
+
+    def _hold(self, files: dict[str, os.stat_result]) -> None:
+        room = _HELD_BYTES
+        small = [path for path, status in files.items() if status.st_size <= _FILE_BYTES]
+        for path in sorted(small, key=lambda path: -files[path].st_mtime_ns)[:_HELD_FILES]:
+            try:
+                with opened(self.change.root / path) as stream:
+                    data = stream.read(8000)
+                    data += stream.read(_FILE_BYTES) if is_text(data) else b""
+            except OSError:
+                continue
+            if is_text(data) and (room := room - len(data)) >= 0:
+                self.held[path] = self.change.contents.add(data, Version("file", files[path].st_mode & 0o777))
+
+    def saw(self, path: str) -> None:
+        """The agent has been shown a file as the node has it now."""
+        if version := self.change.node().version(path):
+            self.change.contents.keep_text(version)
+            self.held[path] = version
+
+    def bases(
+        self, written: dict[str, Version], noticed: dict[str, "Notice"], seen_until: int
+    ) -> dict[str, Version | None]:
+        """For files that an agent wrote. What the operator saved before `seen_until` was there for it to read."""
+        node = self.change.node()
+        notices = {path: noticed.get(path) or self.notice(node, path, seen_until) for path in written}
+        doubtful = [path for path, notice in notices.items() if not notice.as_at_start]
+        earlier = self._at_start(doubtful)
+        bases = {path: notice.version for path, notice in notices.items()}
+        return bases | {path: self._choose(earlier[path], notices[path], written[path]) for path in doubtful}
+
+    def deleted_bases(self, seen_until: dict[str, int]) -> dict[str, Version | None]:
+        """For paths that an agent deleted. None: the operator made it afterwards, so it is not deleted."""
+        node = self.change.node()
+        found = {path: status for path in seen_until if (status := node.status(path))}
+        late = [p for p, s in found.items() if not stat.S_ISDIR(s.st_mode) and not unchanged_since(s, seen_until[p])]
+        bases = {path: node.version(path, found.get(path)) for path in seen_until}
+        return bases | {path: _with_mode(was, bases[path]) for path, was in self._at_start(late).items()}
+
+    def notice(self, node: Tree, path: str, seen_until: int) -> "Notice":
+        """Look at the node's version of a path that the agent has just written."""
+        status = node.status(path)
+        version = node.version(path, status)
+        if not has_disposable_name(path):
+            self.change.contents.keep_text(version)
+        # Whether a file has gone shows in its folder's time.
+        changed = status or next(filter(None, map(node.status, (*folders_of(path), "."))))
+        as_at_start = unchanged_since(changed, self.facts.time_ns) or has_disposable_name(path)
+        return Notice(version, as_at_start, unchanged_since(changed, seen_until))
+
+    def _at_start(self, paths: list[str]) -> dict[str, Version | None]:
+        facts, repo = self.facts, self.change.repo
+        rest = [path for path in paths if path not in self.held and path not in facts.uncommitted]
+        tracked = Tracked(repo, self.change.contents, rest, facts.head) if repo and rest else None
+
+        def version(path: str) -> Version | None:
+            if path in self.held or path in facts.uncommitted:
+                return self.held.get(path, UNKNOWN)
+            if tracked and path in tracked.head:
+                return tracked.version(path, tracked.head[path], like=self.change.node().version(path))
+            return UNKNOWN if not facts.whole or within(path, facts.unlisted) else None
+
+        return {path: version(path) for path in paths}
+
+    def _choose(self, earlier: Version | None, notice: "Notice", written: Version) -> Version | None:
+        """The later version only if the agent's has the operator's edit, which else would count as undone by it."""
+        now, text = notice.version, self.change.contents.text
+        if earlier == UNKNOWN and (notice.was_visible or now is None):
+            return now
+        earlier = _with_mode(earlier, written, now)
+        if now is None or now.kind == "folder":
+            return now if now or notice.was_visible else earlier
+        if earlier and earlier.key == now.key:
+            return earlier
+        old, new, own = text(earlier) if earlier and earlier != UNKNOWN else b"", text(now), text(written)
+        return now if old is not None and new and own and lines.holds_edit(old, new, own) else earlier
+
+
+@dataclass(frozen=True)
+class Notice:
+    version: Version | None
+    as_at_start: bool
+    was_visible: bool  # it was saved before the agent wrote
+
+
+def _with_mode(version: Version | None, *others: Version | None) -> Version | None:
+    """Git knows of a file's mode only whether it can be run. The rest is taken from the first other that agrees."""
+    for other in others if version and version.kind == "file" and version != UNKNOWN else ():
+        if version and other and other.kind == "file" and not (other.mode ^ version.mode) & stat.S_IXUSR:
+            return version._replace(mode=other.mode)
+    return version

@@ -1,0 +1,65 @@
+"""Planning the landing that reverses another, and keeps all later work."""
+
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.committing import revision_of
+from mesh_bus.changes.merging import rebase
+from mesh_bus.changes.plan import Landing, add_diaries, find_diaries, with_folders
+from mesh_bus.changes.separating import Edit
+from mesh_bus.changes.tracked import Tracked
+from mesh_bus.changes.versions import Step, has_content
+from mesh_bus.errors import MeshError
+from mesh_bus.git import commit, state
+from mesh_bus.git.repo import repo_at
+from mesh_bus.git.run import is_ancestor
+from mesh_bus.nodes.progress import Progress
+from mesh_bus.sandbox.view import View
+from mesh_bus.text import some
+
+
+def plan_undo(change: Change, landed: Landing, number: int, entry: Progress) -> Landing:
+    node, repo = change.node(), repo_at(change.root, landed.prefix)
+    if repo and (why := state.unfinished(repo)):
+        raise MeshError(f"Nothing was undone. {why}")
+    if repo and state.branch(repo) != landed.branch:
+        revision, head = revision_of(change, landed), commit.tip(repo.top)
+        if not (revision and head and is_ancestor(repo.top, revision, head)):
+            raise MeshError(
+                f"Nothing was undone: it landed on {landed.branch or 'a detached HEAD'}. Switch there first."
+            )
+    # A disposable file that has changed since is left as it is.
+    wanted = [
+        Step(path, after, before)
+        for path, before, after in landed.work
+        if path not in landed.disposable or node.version(path) == after
+    ]
+    moves = {source: path for path, source in landed.moves.items()}
+    steps, clashing = rebase(wanted, node, landed.disposable, moves, change.closed)
+    if clashing:
+        raise MeshError(
+            f"Nothing was undone, since later work overlaps in {some(clashing)}. Undo that first, or mend it by hand."
+        )
+    for path, _, after in steps:
+        if after and has_content(after) and change.contents.data(after) is None and not change.contents.file(after):
+            raise MeshError(f"Nothing was undone, since the earlier content of {path} is no longer in {change.folder}.")
+    undo = Landing(number, landed.prefix, state.branch(repo) if repo else "", undoes=landed.number)
+    undo.work, undo.disposable = with_folders(change, steps), landed.disposable
+    undo.steps, undo.edits = list(undo.work), _reversed(landed.made)
+    if landed.prefix is not None and landed.edits and not landed.made:
+        undo.no_commit = "the landing made none either"
+    find_diaries(change, undo, View(change.root, change.folder, tuple(change.hidden)))
+    tracked = Tracked(repo, change.contents, [undo.state], commit.tip(repo.top)) if repo and undo.state else None
+    add_diaries(change, undo, entry, tracked)
+    return undo
+
+
+def _reversed(made: list[Edit]) -> list[Edit]:
+    """A file that was moved goes back with whatever has been done to it since."""
+    by_path = {edit.path: edit for edit in made}
+    moved = {edit.source: edit for edit in made if not edit.before and edit.source in by_path}
+    edits = []
+    for path, _, before, after in made:
+        if after is None and path in moved:
+            edits.append(Edit(path, moved[path].path, moved[path].after, before))
+        else:
+            edits.append(Edit(path, path, after, before))
+    return edits

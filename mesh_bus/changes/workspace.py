@@ -1,0 +1,184 @@
+"""The node as a session has it. Whatever a file tool or a process writes goes into the memo's change."""
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from mesh_bus.changes.absorbing import absorb, note_work
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.stage import Stage
+from mesh_bus.changes.start import Notice, Start
+from mesh_bus.changes.versions import Version, folders_of
+from mesh_bus.errors import MeshError, Refused
+from mesh_bus.sandbox.view import Files, Parts, entries_in, write_in
+
+_WATCH_SHARE = 0.1  # of the time, at most, goes to looking at what running processes write
+
+
+class Layered(Files):
+    """The node with a change on top, to be read."""
+
+    def __init__(self, change: Change) -> None:
+        super().__init__(change.root)
+        self.change = change
+
+    def base(self, parts: Parts) -> Path:
+        change, path = self.change, "/".join(parts)
+        if not parts or not os.path.lexists(f"{change.files}/{parts[0]}"):
+            return change.files if path in change.facts.deleted else change.root
+        in_node = path not in change.facts.deleted and not change.written().status(path) and change.node().status(path)
+        return change.root if in_node else change.files
+
+    def entries(self, parts: Parts) -> dict[str, int]:
+        change, path = self.change, "/".join(parts)
+        own = entries_in(change.files, parts) if change.written().is_folder(path) else {}
+        if self.base(parts) == change.files and not (
+            change.written().is_folder(path) and change.node().is_folder(path)
+        ):
+            return entries_in(change.files, parts)
+        deleted, start = change.facts.deleted, f"{path}/" if path else ""
+        return {name: mode for name, mode in entries_in(self.root, parts).items() if start + name not in deleted} | own
+
+
+class Workspace(Layered):
+    """While a process runs there is a stage, and the file tools use it too. Then it is absorbed into the change."""
+
+    def __init__(
+        self, change: Change, start: Start, marker: str, memos: Path, *, overlay: bool, most_bytes: int
+    ) -> None:
+        super().__init__(change)
+        self.start, self.most_bytes = start, most_bytes
+        self.too_large = False
+        self._marker, self._memos, self._overlay = marker, memos, overlay
+        self._lock = threading.RLock()
+        self._stage: Stage | None = None
+        self._users = 0
+        self._size = change.size()
+        self._noticed: dict[str, Notice] = {}
+        self._seen_until: dict[str, int] = {}
+        self._watched = 0
+        self._next_watch = 0.0
+
+    def base(self, parts: Parts) -> Path:
+        return self._stage.root if self._stage else super().base(parts)
+
+    def entries(self, parts: Parts) -> dict[str, int]:
+        return entries_in(self._stage.root, parts) if self._stage else super().entries(parts)
+
+    def was_read(self, parts: Parts, data: bytes) -> None:
+        with self._lock:
+            path = "/".join(parts)
+            if path not in self.change.facts.bases and path not in self._noticed:
+                if not (now := self.change.node().version(path)):
+                    return
+                read = self.change.contents.add(data, now)
+                if not self._stage or read == now:  # on a stage, a process may have written it
+                    self.start.held[path] = read
+
+    def write(self, parts: Parts, data: bytes) -> None:
+        with self._lock:
+            if self._size + len(data) > self.most_bytes and (self.change.size() + len(data) > self.most_bytes):
+                raise Refused(f"That would make the change larger than change_mb ({self.most_bytes / 1e6:g}).")
+            self._size += len(data)
+            if self._stage:
+                write_in(self._stage.root, parts, data)
+                self.watch(at_once=True)
+            else:
+                self._write_aside(parts, data)
+
+    def _write_aside(self, parts: Parts, data: bytes) -> None:
+        change, path, facts = self.change, "/".join(parts), self.change.facts
+        for depth in range(1, len(parts)):
+            with suppress(FileNotFoundError):
+                if not stat.S_ISDIR(self.base(parts[:depth]).joinpath(*parts[:depth]).lstat().st_mode):
+                    raise NotADirectoryError(0, f"{'/'.join(parts[:depth])} is not a folder")
+        now = None if path in facts.deleted else change.written().status(path) or change.node().status(path)
+        if now and not stat.S_ISREG(now.st_mode):
+            raise OSError(0, "it is not a regular file")
+        if path not in facts.bases:
+            written = change.contents.add(data, Version("file", now.st_mode & 0o777 if now else 0o644))
+            facts.bases |= self.start.bases({path: written}, {}, time.time_ns())
+            change.contents.keep_text(facts.bases[path])
+        facts.traced = False
+        change.save()
+        try:
+            change.make_folders(path)
+            if change.written().is_folder(path):
+                os.rmdir(change.files / path)
+            write_in(change.files, parts, data)
+        except OSError:
+            if path not in facts.deleted and not change.written().status(path):
+                del facts.bases[path]
+            raise
+        if now:
+            os.chmod(change.files / path, now.st_mode & 0o777 | stat.S_IRUSR)
+        elif data.startswith(b"#!"):  # an agent without a shell has no chmod
+            mode = os.stat(change.files / path).st_mode & 0o777
+            os.chmod(change.files / path, mode | (mode & 0o444) >> 2)
+        facts.deleted -= {path, *folders_of(path)}
+        note_work(change, [path])
+
+    @contextmanager
+    def staged(self) -> Iterator[Stage]:
+        """For as long as a process runs."""
+        with self._lock:
+            if not self._stage:
+                self.settle()
+                self.change.save()
+                self._stage = Stage.open(
+                    self.change, self.change.folder / "stage", self._marker, self._memos, overlay=self._overlay
+                )
+                self._watched = self._stage.opened_ns
+            stage = self._stage
+            self._users += 1
+        try:
+            yield stage
+        finally:
+            with self._lock:
+                self._users -= 1
+                # An overlay is mounted anew for each process, since it does not show all that the operator does
+                # meanwhile. A copy takes too long for that.
+                if stage.overlay and not self._users:
+                    self.settle()
+                else:
+                    self.watch(at_once=True)
+
+    def settle(self) -> None:
+        """Absorb the stage, or one that a crash left. No process may be running on it."""
+        with self._lock:
+            stage, self._stage = self._stage or Stage.left_in(self.change, self.change.folder / "stage"), None
+            if stage:
+                stage.unmount()
+                try:
+                    absorb(stage, self.start, self._noticed, self._seen_until)
+                    stage.remove()
+                except OSError as error:  # not for the agent to mend, and it must not write on beside the stage
+                    raise MeshError(f"What its processes wrote could not be kept: {error}") from error
+                self._noticed, self._seen_until = {}, {}
+                self._note_size(self.change.size())
+
+    def watch(self, *, at_once: bool = False) -> bool:
+        """Note the node's version of what processes have begun to write. Returns whether they have written too much."""
+        with self._lock:
+            if (stage := self._stage) and (at_once or time.monotonic() >= self._next_watch):
+                began, now, size = time.monotonic(), time.time_ns(), self._size
+                node, bases = self.change.node(), self.change.facts.bases
+                for path, status, _ in stage.differences(at_rest=False):
+                    if status is None:
+                        self._seen_until.setdefault(path, self._watched)
+                    elif not stat.S_ISDIR(status.st_mode):
+                        size += status.st_size if path not in bases else 0
+                        if path not in bases and path not in self._noticed:
+                            self._noticed[path] = self.start.notice(node, path, self._watched)
+                self._watched = now if stage.overlay else stage.opened_ns  # a copy shows nothing newer than itself
+                self.too_large |= size > max(self.most_bytes, self._size)
+                self._next_watch = began + (time.monotonic() - began) / _WATCH_SHARE
+            return self.too_large
+
+    def _note_size(self, size: int) -> None:
+        """A change that is already too large may still shrink."""
+        self.too_large, self._size = size > max(self.most_bytes, self._size), size

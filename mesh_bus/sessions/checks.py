@@ -1,0 +1,117 @@
+"""Running a node's checks on the node with a change on top. What they write is thrown away."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.ignoring import sort_out
+from mesh_bus.changes.stage import Stage
+from mesh_bus.changes.versions import copy
+from mesh_bus.config.load import Config
+from mesh_bus.config.registry import Node
+from mesh_bus.sandbox import spawn
+from mesh_bus.sandbox.nofollow import open_folder, remove_tree
+from mesh_bus.sandbox.view import View
+from mesh_bus.sessions.workplace import begin, hidden_from, jail_for, open_change, programs
+
+_OUTPUT = 3000  # characters of a failed check that are shown
+
+
+class Failure(NamedTuple):
+    what: str
+    output: str
+
+
+def failed_check(
+    config: Config,
+    node: Node,
+    change: Change,
+    marker: str,
+    stop: threading.Event | None = None,
+    deadline: float | None = None,
+    memos: Path | None = None,
+) -> Failure | None:
+    """The first of the node's checks that fails. They see a copy of `memos`."""
+    policy = config.policy(node.name)
+    if not policy.checks:
+        return None
+    deadline = deadline or time.monotonic() + config.limits(node.name).minutes_per_session * 60
+    with _scratch(config) as scratch:
+        view = View(node.path, scratch / "memos", hidden_from(config, node))
+        with suppress(OSError):
+            if memos:
+                shutil.copytree(memos, view.memos, symlinks=True, copy_function=os.link)
+        for part in ("incoming", "outgoing"):
+            (view.memos / part).mkdir(parents=True, exist_ok=True)
+        stage = Stage.open(change, scratch / "stage", marker, view.memos, overlay=policy.overlay)
+        try:
+            _restore(stage, programs(config, node) & change.facts.bases.keys())
+            jail = jail_for(config, node, view, marker, stage)
+            for check in policy.checks:
+                argv = [_program(jail, change, check[0]), *check[1:]]
+                if (result := spawn.run(jail, argv, deadline=deadline, stop=stop or threading.Event())).code:
+                    how = "was cut off" if result.cut else f"exited with {result.code}"
+                    return Failure(f"the check `{shlex.join(check)}` {how}", result.output[-_OUTPUT:])
+        finally:
+            stage.unmount()
+    return None
+
+
+def fingerprint(config: Config, node: Node, change: Change) -> str:
+    """While this stays the same, checks that have passed need not run again."""
+    files = [(step.path, step.after) for step in sort_out(change).work]
+    return hashlib.sha256(
+        json.dumps([config.policy(node.name).checks, change.facts.branch, files]).encode()
+    ).hexdigest()
+
+
+@contextmanager
+def no_change(config: Config, node: Node) -> Iterator[Change]:
+    """An empty change that belongs to no memo."""
+    with _scratch(config) as scratch:
+        begin(change := open_change(config, node, scratch))
+        yield change
+
+
+@contextmanager
+def _scratch(config: Config) -> Iterator[Path]:
+    config.home.make_run()
+    config.home.scratch.mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=config.home.scratch))
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # pruning takes what is left
+            remove_tree(folder)
+
+
+def _restore(stage: Stage, scripts: Sequence[str] | set[str]) -> None:
+    """A change is judged by the operator's version of the scripts that mesh.yaml names."""
+    for path in scripts:
+        *folders, name = path.split("/")
+        with open_folder(stage.root, folders, create=True):  # so that no link leads there
+            if (stage.root / path).is_dir() and not (stage.root / path).is_symlink():
+                remove_tree(stage.root / path)
+            stage.root.joinpath(*folders, name).unlink(missing_ok=True)
+            copy(stage.change.root / path, stage.root / path)
+
+
+def _program(jail: spawn.Jail, change: Change, name: str) -> str:
+    """Nor can a change put a program of its own before the one that a check names, through the node's environment."""
+    planted = any(f"{folder}/{name}" in change.facts.bases for folder in jail.toolchain.path)
+    found = (
+        planted
+        and not name.startswith(("python", "pip", "pytest"))
+        and shutil.which(name, path=spawn.search_path(jail, change.root))
+    )
+    return found or name
