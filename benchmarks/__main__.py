@@ -13,6 +13,7 @@ PARTS = {
     "first-request": sessions.first_request,
     "latency-under-load": sessions.latency_under_load,
     "whole-session": sessions.whole_session,
+    "session-with-a-command": sessions.session_with_a_command,
     "link": link.link,
     "scale": scale.scale,
 }

@@ -68,11 +68,11 @@ class Rig:
     def cli(self, *words):
         return subprocess.check_output(self.command(*words), env=self.env, text=True)
 
-    def give_agent(self, model, nodes):
+    def give_agent(self, model, nodes, **policy):
         agent = {"model": "openai/scripted", "api_base": model.api_base, "price": {"input": 0.01, "output": 0.01}}
         config = {
             "agents": {"scripted": agent},
-            "nodes": {node: {"agent": "scripted", "autonomy": "auto"} for node in nodes},
+            "nodes": {node: {"agent": "scripted", "autonomy": "auto", **policy} for node in nodes},
             "limits": {"sessions_per_day": 100_000, "turns_per_session": 100_000, "tokens_per_session": 10**10},
         }
         (self.home / "mesh.yaml").write_text(yaml.safe_dump(config))

@@ -1,5 +1,6 @@
 """What the bus adds to a session. The model is scripted and answers at once."""
 
+import os
 import time
 
 from benchmarks.delivery import report_latency, time_deliveries
@@ -50,6 +51,48 @@ def whole_session():
                 times.append((time.perf_counter() - started) * 1000)
                 time.sleep(1)
     report("a whole session on 20,000 files, drop to commit", percentile(times[1:], 50), "ms", at_most=500)
+
+
+def session_with_a_command():
+    """The nodes take turns, so that the machine's drift meets all alike."""
+    shapes = {"a tiny node": (0, 0), "20,000 files": (20_000, 0), "20,000 files and 100,000 ignored": (20_000, 100_000)}
+    shapes["a tiny node and 100,000 ignored"] = (0, 100_000)
+    with rig(8) as mesh, ScriptedModel(steps()) as model:
+        for node, (tracked, ignored) in zip(mesh.nodes, shapes.values(), strict=False):
+            names = [f"d{n % 200}/f{n // 200}.txt" for n in range(tracked)]
+            names += (f"{('node_modules', 'uploads')[n % 2]}/p{n // 2 % 1000}/f{n}.js" for n in range(ignored))
+            for name in ("d7/f7.txt", *names):
+                (mesh.root / node / name).parent.mkdir(parents=True, exist_ok=True)
+                (mesh.root / node / name).write_text(f"{name}\n")
+            (mesh.root / node / "STATE.md").write_text("## Recent Progress\n")
+            (mesh.root / node / ".gitignore").write_text("node_modules/\nuploads/\n")
+            mesh.commit(node)
+        mesh.give_agent(model, mesh.nodes[:4], shell=True)
+        os.sync()
+        times, journal = {shape: [] for shape in shapes}, mesh.home / "audit/journal.jsonl"
+        with mesh.daemon():
+            for number in range(16 * len(shapes)):
+                model.script = steps(
+                    call("run_command", command=f"echo {number} >> d7/f7.txt; date +%N > new{number}"), FINISH
+                )
+                file, dropped, _ = mesh.draft((number - 1) % 4)
+                size, started = journal.stat().st_size, time.perf_counter()
+                file.rename(dropped)
+                wait(lambda: b'"event":"committed"' in journal.read_bytes()[size:], pause=0.005)  # noqa: B023
+                times[list(shapes)[number % 4]].append((time.perf_counter() - started) * 1000)
+                time.sleep(0.5)
+    medians = [percentile(each[1:], 50) for each in times.values()]
+    for shape, median in zip(shapes, medians, strict=True):
+        report(f"a session with a command, drop to commit: {shape}"[:65], median, "ms")
+    report("  20,000 files over a tiny node", medians[1] / medians[0], "times", at_most=2, digits=2)
+    report(
+        "  with 100,000 ignored files over without: 20,000 files",
+        medians[2] / medians[1],
+        "times",
+        at_most=1.1,
+        digits=2,
+    )
+    report("  the same on a tiny node", medians[3] / medians[0], "times", at_most=1.1, digits=2)
 
 
 def latency_under_load():

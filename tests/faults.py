@@ -67,7 +67,7 @@ class Saboteur:
             ("chmod", "chmod"),
         ):
             self.before(name, kind, lambda path, *_, **__: self.ours(path))
-        self.before("symlink", "link", lambda _, path, **__: self.ours(path))
+        self.before("symlink", "link", lambda _, path, *__, **___: self.ours(path))
         self.before("unlink", "unlink", lambda path, **at: self.ours(path) and there(path, **at))
         self.before("mkdir", "mkdir", lambda path, *_, **at: self.ours(path) and not there(path, **at))
         self.before("open", "open", lambda path, flags, *_, **__: self.ours(path) and flags & os.O_ACCMODE)

@@ -1,4 +1,4 @@
-"""Every kind of process finds the node with the change: granted tools, `prepare`, checks, tasks, and with no sandbox."""
+"""Every kind of process finds the node with the change: granted tools, `prepare`, checks, with no sandbox."""
 
 import os
 import shutil

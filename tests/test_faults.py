@@ -157,12 +157,12 @@ PHASES = {"routing": Routing(), "approval": Approval(), "answer": Answer()}
 def copy(source, target):
     """The bus knows memos and nodes by their inodes, so memos are linked and the top folders stay."""
     for path in target.glob("*/*"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
     def file(old, new):
         (os.link if "/incoming/" in old else shutil.copy2)(old, new)
 
-    shutil.copytree(source, target, copy_function=file, dirs_exist_ok=True)
+    shutil.copytree(source, target, symlinks=True, copy_function=file, dirs_exist_ok=True)
 
 
 @pytest.fixture(scope="module")

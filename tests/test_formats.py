@@ -49,3 +49,28 @@ def test_a_later_format_is_refused(mesh):
         with store.transaction():
             store.record("paused", by="a later version")
     assert "Upgrade mesh-bus" in mesh.cli("run", "--once", code=1)
+
+
+def test_work_that_format_1_left_in_the_nodes_is_committed_with_its_memo(tmp_path, model, sandbox):
+    """In each node a session has edited `a`, added `new` and deleted `gone`, beside the operator's edit of `b`."""
+    mesh = Mesh(tmp_path, nodes={})
+    archive = Path(__file__).parent / "fixtures/format-1-half-done.tar.gz"
+    subprocess.run(["tar", "-C", tmp_path, "--no-same-owner", "-xzf", archive], check=True)
+    model.script = steps([call("write_file", path="rest", content="The rest.\n"), *FINISH])
+    mesh.agent(model, "asked", "crashed", "drafted", "owed")
+    mesh.limits(keep_days=0)
+    mesh.once()
+    mesh.limits(keep_days=30)
+    mesh.cli("answer", mesh.only(to="asked")["id"], "Yes")
+    mesh.cli("approve", mesh.only(to="crashed")["id"], mesh.only(to="drafted")["id"])
+    mesh.once()
+    assert {row["state"] for row in mesh.rows()} == {"done"}, mesh.rows()
+    for node, more in (("asked", {"rest"}), ("crashed", {"rest"}), ("owed", set())):
+        shown = mesh.git(node, "show", "--name-only", "--format=").split()
+        assert {path for path in shown if "memos/" not in path} == {"a", "gone", "new", *more}, node
+        assert mesh.git(node, "status", "--porcelain", "-uno") == " M b\n"
+    assert mesh.git("drafted", "show", "HEAD:CLAUDE.md") == "Use spaces.\n" and len(model.requests) == 2
+    assert [file.read_text() for file in mesh.home.glob(".run/sessions/*/kept/notes")] == ["my notes\n"]
+    assert list(mesh.home.glob(".run/saved/*/copies/*"))
+    mesh.cli("undo", mesh.only(to="asked")["id"])
+    assert mesh.git("asked", "diff", "--name-only", "HEAD~2") == "b\nmemos/archive/1.md\n"

@@ -109,7 +109,7 @@ def test_ignored_and_secret_files_land_and_are_never_committed(shop):
     shop.put({"local": "mine\n"})
     rules = "printf 'dist/\\n' > .gitignore"
     row = shop.work(
-        f"{rules}; echo 2 >> local; mkdir dist out __pycache__; touch dist/x out/y __pycache__/z .env; mv test.pem t.pem"
+        f"{rules}; echo 2 >>local; mkdir dist out __pycache__; touch dist/x out/y __pycache__/z .env; mv test.pem t.pem"
     )
     assert shop.committed() == {".gitignore": "M", "out/y": "A", "test.pem": "D", "t.pem": "A"}
     assert ".env, dist/x, local" in row["reason"] and (shop.node / "__pycache__/z").exists()

@@ -134,17 +134,19 @@ class Machine:
         def state():
             files = {path: file for path, file in shop.files().items() if not path.endswith(("STATE.md", "HISTORY.md"))}
             listings = (self.git(*words).stdout for words in (["ls-tree", "-r", "HEAD"], ["ls-files", "-s"]))
-            return files, [[line for line in each.splitlines() if not line.endswith(".md")] for each in listings]
+            return files, *([line for line in each.splitlines() if not line.endswith(".md")] for each in listings)
 
         triggers.reject(shop.home, [row["id"] for row in shop.mesh.rows() if row["state"] not in ("done", "rejected")])
         before, self.operator = state(), lambda: None
         shop.default = self.agent
         row = shop.work()
+        drops = False
         while row["state"] != "done":
+            drops |= row["state"] == "held"
             row = shop.answer(row) if row["state"] == "awaiting_answer" else shop.approve(row)
         shop.undo(row)
         del self.operator
-        assert state() == before
+        assert state()[: 3 - drops] == before[: 3 - drops]  # work that was dropped comes back unstaged
 
     def check(self):
         stashes = self.git("stash", "list", "--format=%H").stdout.split()

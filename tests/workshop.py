@@ -7,7 +7,7 @@ import os
 import stat
 import threading
 
-from conftest import Mesh, memo, until
+from conftest import KEY, Mesh, memo, until
 from faults import serve
 
 from mesh_bus.adapters import agents
@@ -73,6 +73,7 @@ class Workshop:
         mesh.limits(sessions_per_day=10_000)
         patch.setenv("HOME", mesh.env["HOME"])
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        patch.setenv("OPENAI_API_KEY", KEY)
         patch.setattr(agents, "run", self._agent)
 
     def _agent(self, _agent, session, _models):
@@ -109,8 +110,8 @@ class Workshop:
             )
 
     def change(self, name, old, new):
-        assert old in (text := self.text(name))
-        self.put({name: text.replace(old, new)})
+        assert old in self.text(name)
+        self.put({name: self.text(name).replace(old, new)})
 
     def text(self, name):
         return (self.node / name).read_bytes().decode()

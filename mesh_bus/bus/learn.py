@@ -69,6 +69,8 @@ def reconsider(bus: Bus) -> None:
     for record in list(bus.ledger.open.values()):
         if record.state != "running" and record.id in bus.ledger.open and record.id not in bus.totals.stuck:
             _reconsider(bus, record)
+        elif record.state == "running" and not bus.folder_of(record.path) and (path := _relocated(bus, record)):
+            bus.store.record("relocated", record.id, record.node, path=path, stamp=files.stamp(path))
 
 
 def _reconsider(bus: Bus, record: Record) -> None:

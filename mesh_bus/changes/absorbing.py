@@ -29,7 +29,11 @@ def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: M
     new = [path for path in files if path not in facts.bases]
     written = {path: UNKNOWN if has_disposable_name(path) else staged.version(path) or UNKNOWN for path in new}
     bases = start.bases(written, noticed, stage.opened_ns)
-    deleted_bases = start.deleted_bases({path: until for path, until in gone.items() if path not in facts.bases})
+    deleted_bases = start.deleted_bases(
+        {path: until for path, until in gone.items() if path not in facts.bases},
+        noticed,
+        {*written.values()} - {UNKNOWN},
+    )
     for path, base in deleted_bases.items():
         # Of a deleted folder, only what the agent is known to have seen there goes.
         if base and base.kind != "other" and (base != UNKNOWN or path in named):

@@ -145,7 +145,7 @@ def _note_made(change: Change, landing: Landing, separation: Separation, for_hea
         if edit.path in for_head:
             entry = tracked.head.get(edit.path)
             old = tracked.version(edit.path, entry, like=edit.before) if entry else None
-            landing.made.append(Edit(edit.path, edit.source, old, for_head[edit.path]))
+            landing.made.append(edit._replace(before=old, after=for_head[edit.path]))
             for version in (old, for_head[edit.path]):
                 tracked.keep(version)
     change.contents.sync()

@@ -1,4 +1,4 @@
-"""STATE.md and HISTORY.md, in which the bus adds entries, moves old ones and sets the date. That clashes with nothing."""
+"""STATE.md and HISTORY.md, where the bus adds entries, moves old ones and sets the date. That never clashes."""
 
 import re
 

@@ -130,9 +130,11 @@ def _slid_out(insertion: Hunk, other: Hunk, base: Sequence[bytes]) -> Hunk:
 
 def holds_edit(old: bytes, new: bytes, text: bytes) -> bool:
     """Whether a text was made from `new` rather than from `old`: it has all of the edit between the two."""
-    if (merged := merge(old, new, text)) is not None:
-        return merged == text
     was, now, has = counted(old), counted(new), counted(text)
     added, removed = now - was, was - now
+    if not added.keys() <= has.keys():
+        return False
+    if (merged := merge(old, new, text)) is not None:
+        return merged == text
     kept = all(has[line] >= now[line] for line in added) and all(has[line] <= now[line] for line in removed)
     return kept and bool(added)

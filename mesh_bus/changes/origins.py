@@ -15,6 +15,7 @@ from mesh_bus.git.repo import Repo
 
 _ALIKE = 0.5  # the share of their lines that two files have in common, if one was made from the other
 _SHORTEST_COPY = 8  # bytes; shorter files are the same by chance
+_SHORTEST_PART = 20  # the same for a file that is only a part of another
 _COMMON = 20  # a line that more files have says nothing
 _COMPARED_FILES, _COMPARED_BYTES = 1000, 1_000_000  # of uncommitted files, by their lines
 _LOOKED_AT = 500  # files in ignored folders, and one more for each byte of the new files
@@ -31,7 +32,7 @@ def trace(change: Change, start: Start | None = None) -> None:
     origins = {
         path: origin
         for path, origin in facts.origins.items()
-        if path in arrived and _is_made_from(contents, path, arrived[path], origin)
+        if path in arrived and _has_some_of(contents, arrived[path], origin.version)
     }
     left = {
         path: Origin(path, before, moved=True, ignored=path in found.ignored)
@@ -45,6 +46,12 @@ def trace(change: Change, start: Start | None = None) -> None:
     rest = {path: version for path, version in _without(arrived, origins).items() if path not in found.ignored}
     if rest and (repo := change.repo):
         origins |= _copies(change, repo, rest, _new(work, rest, {}), start)
+    # A copy of a file that the change had already edited or moved comes from where that one does.
+    earlier = {path: origins.get(path) or left[path] for path in arrived if path in origins or path in left}
+    edited = [Origin(path, arrived[path], moved=False, ignored=False) for path in earlier]
+    new = _new(work, rest, origins)
+    for path, source in (_alike(contents, new, edited) | _same(new, edited)).items():
+        origins[path] = earlier[source.path]
     facts.origins = _one_move_each(origins, arrived, left)
     for origin in facts.origins.values():
         contents.keep_text(origin.version)
@@ -123,6 +130,11 @@ def _alike(contents: Contents, wanted: Mapping[str, Version], sources: Sequence[
     return found
 
 
+def _has_some_of(contents: Contents, version: Version, source: Version) -> bool:
+    own, theirs = (lines.counted(contents.text(each)) for each in (version, source))
+    return version.key == source.key or any(len(line) >= _SHORTEST_COPY for line in own.keys() & theirs.keys())
+
+
 def _is_made_from(contents: Contents, path: str, version: Version, source: Origin) -> bool:
     if version.key == source.version.key:
         return True
@@ -136,7 +148,8 @@ def _is_made_from(contents: Contents, path: str, version: Version, source: Origi
     ):
         return True
     own_lines, their_lines = lines.counted(own), lines.counted(theirs)
-    enough = source.moved or len(own_lines.keys() & their_lines.keys()) >= 3
+    shared = own_lines.keys() & their_lines.keys()
+    enough = source.moved or len(shared) >= 3 or (len(shared) == len(their_lines) and len(theirs) >= _SHORTEST_PART)
     return enough and _share(own_lines, their_lines) >= _ALIKE
 
 

@@ -187,7 +187,7 @@ def _choose_edits(
             if path in tracked.head and source != path and path not in unknown and not is_secret_file(path):
                 landing.no_commit = f"{path} now has the content of {source}, which is never committed"
         else:
-            landing.edits.append(Edit(path, source, before, after))
+            landing.edits.append(Edit(path, source, before, after, moved=source != path and path in landing.moves))
         if changes_filters(change.contents, step):
             landing.no_commit = f"{path} changes which files git filters, so only you can tell how to commit them"
 

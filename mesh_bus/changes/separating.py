@@ -23,6 +23,7 @@ class Edit(NamedTuple):
     source: str
     before: Version | None
     after: Version | None
+    moved: bool = False  # and not copied
 
 
 class Inseparable(Exception):
@@ -35,7 +36,7 @@ class Separation:
     def __init__(self, tracked: Tracked, edits: Sequence[Edit]) -> None:
         self.tracked, self.edits, self.contents = tracked, edits, tracked.contents
         self.sources = {edit.path: edit.source for edit in edits if edit.source != edit.path}
-        self._moved = set(self.sources.values())
+        self._moved = {edit.source for edit in edits if edit.moved}
 
     def version(self, edit: Edit, tree: Mapping[str, Entry]) -> Version | None:
         """What a tree has in place of the edit's `before`."""
@@ -60,7 +61,8 @@ class Separation:
         """What was staged stays staged. Raises Inseparable."""
         head, index, found = self.tracked.head, self.tracked.index, dict[str, Version | None]()
         for edit in self.edits:
-            if all(head.get(path) == index.get(path) for path in (edit.source, edit.path)):
+            source = edit.source if edit.moved else edit.path  # a copy of what is staged is not staged
+            if all(head.get(path) == index.get(path) for path in (source, edit.path)):
                 found |= {edit.path: for_head[edit.path]} if edit.path in for_head else {}
             elif edit.after is None:
                 staged = self.version(edit, index)
@@ -74,7 +76,7 @@ class Separation:
 
     def _apply(self, edit: Edit, tree: Mapping[str, Entry]) -> Version | None:
         """None also for a file that the tree does not track, and that stays so."""
-        path, source, before, after = edit
+        path, source, before, after, _ = edit
         if before is None or after is None:
             return after
         has = self.version(edit, tree)

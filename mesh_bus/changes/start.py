@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -10,7 +11,17 @@ from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change, load, save
 from mesh_bus.changes.ignoring import has_disposable_name
 from mesh_bus.changes.tracked import Tracked
-from mesh_bus.changes.versions import UNKNOWN, Tree, Version, folders_of, is_text, opened, unchanged_since, within
+from mesh_bus.changes.versions import (
+    UNKNOWN,
+    Tree,
+    Version,
+    folders_of,
+    is_folder,
+    is_text,
+    opened,
+    unchanged_since,
+    within,
+)
 from mesh_bus.git import state
 
 # Of the files that git cannot give back, those saved last are held in memory: they may well be saved again.
@@ -92,16 +103,25 @@ class Start:
         bases = {path: notice.version for path, notice in notices.items()}
         return bases | {path: self._choose(earlier[path], notices[path], written[path]) for path in doubtful}
 
-    def deleted_bases(self, seen_until: dict[str, int]) -> dict[str, Version | None]:
-        """For paths that an agent deleted. None: the operator made it afterwards, so it is not deleted."""
-        node = self.change.node()
-        found = {path: status for path in seen_until if (status := node.status(path))}
-        late = [p for p, s in found.items() if not stat.S_ISDIR(s.st_mode) and not unchanged_since(s, seen_until[p])]
-        bases = {path: node.version(path, found.get(path)) for path in seen_until}
-        return bases | {path: _with_mode(was, bases[path]) for path, was in self._at_start(late).items()}
+    def deleted_bases(
+        self, seen_until: dict[str, int], noticed: dict[str, "Notice"], written: Collection[Version]
+    ) -> dict[str, Version | None]:
+        """For paths that an agent deleted or moved. None: the operator made it afterwards, so it is not deleted."""
+        node, bases = self.change.node(), dict[str, Version | None]()
+        doubtful = {}
+        for path, until in seen_until.items():
+            notice = noticed.get(path) or self.notice(node, path, until)
+            bases[path] = notice.version
+            if not (notice.as_at_start or notice.was_visible or is_folder(notice.version)):
+                doubtful[path] = notice.version
+        for path, earlier in self._at_start(list(doubtful)).items():
+            now = doubtful[path]
+            if not (now and any(self._holds_edit(earlier, now, version) for version in written)):  # as a move shows
+                bases[path] = None if earlier == UNKNOWN and not now else _with_mode(earlier, now)
+        return bases
 
     def notice(self, node: Tree, path: str, seen_until: int) -> "Notice":
-        """Look at the node's version of a path that the agent has just written."""
+        """Look at the node's version of a path that the agent has just written or deleted."""
         status = node.status(path)
         version = node.version(path, status)
         if not has_disposable_name(path):
@@ -127,7 +147,7 @@ class Start:
 
     def _choose(self, earlier: Version | None, notice: "Notice", written: Version) -> Version | None:
         """The later version only if the agent's has the operator's edit, which else would count as undone by it."""
-        now, text = notice.version, self.change.contents.text
+        now = notice.version
         if earlier == UNKNOWN and (notice.was_visible or now is None):
             return now
         earlier = _with_mode(earlier, written, now)
@@ -135,8 +155,14 @@ class Start:
             return now if now or notice.was_visible else earlier
         if earlier and earlier.key == now.key:
             return earlier
+        return now if self._holds_edit(earlier, now, written) else earlier
+
+    def _holds_edit(self, earlier: Version | None, now: Version, written: Version) -> bool:
+        text = self.change.contents.text
+        if now.key == written.key:
+            return True
         old, new, own = text(earlier) if earlier and earlier != UNKNOWN else b"", text(now), text(written)
-        return now if old is not None and new and own and lines.holds_edit(old, new, own) else earlier
+        return bool(old is not None and new and own and lines.holds_edit(old, new, own))
 
 
 @dataclass(frozen=True)

@@ -54,12 +54,11 @@ def plan_undo(change: Change, landed: Landing, number: int, entry: Progress) -> 
 
 def _reversed(made: list[Edit]) -> list[Edit]:
     """A file that was moved goes back with whatever has been done to it since."""
-    by_path = {edit.path: edit for edit in made}
-    moved = {edit.source: edit for edit in made if not edit.before and edit.source in by_path}
+    moved = {edit.source: edit for edit in made if edit.moved and not edit.before}
     edits = []
-    for path, _, before, after in made:
+    for path, _, before, after, _ in made:
         if after is None and path in moved:
-            edits.append(Edit(path, moved[path].path, moved[path].after, before))
+            edits.append(Edit(path, moved[path].path, moved[path].after, before, moved=True))
         else:
             edits.append(Edit(path, path, after, before))
     return edits

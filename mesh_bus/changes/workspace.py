@@ -10,10 +10,12 @@ from pathlib import Path
 
 from mesh_bus.changes.absorbing import absorb, note_work
 from mesh_bus.changes.change import Change
+from mesh_bus.changes.ignoring import has_disposable_name
+from mesh_bus.changes.origins import trace
 from mesh_bus.changes.stage import Stage
 from mesh_bus.changes.start import Notice, Start
-from mesh_bus.changes.versions import Version, folders_of
-from mesh_bus.errors import MeshError, Refused
+from mesh_bus.changes.versions import Tree, Version, folders_of, unchanged_since
+from mesh_bus.errors import GitError, MeshError, Refused
 from mesh_bus.sandbox.view import Files, Parts, entries_in, write_in
 
 _WATCH_SHARE = 0.1  # of the time, at most, goes to looking at what running processes write
@@ -160,6 +162,8 @@ class Workspace(Layered):
                     raise MeshError(f"What its processes wrote could not be kept: {error}") from error
                 self._noticed, self._seen_until = {}, {}
                 self._note_size(self.change.size())
+                with suppress(GitError):  # now, while the sources are as they were; the gate does it in any case
+                    trace(self.change, self.start)
 
     def watch(self, *, at_once: bool = False) -> bool:
         """Note the node's version of what processes have begun to write. Returns whether they have written too much."""
@@ -169,7 +173,7 @@ class Workspace(Layered):
                 node, bases = self.change.node(), self.change.facts.bases
                 for path, status, _ in stage.differences(at_rest=False):
                     if status is None:
-                        self._seen_until.setdefault(path, self._watched)
+                        self._notice_deletion(node, path)
                     elif not stat.S_ISDIR(status.st_mode):
                         size += status.st_size if path not in bases else 0
                         if path not in bases and path not in self._noticed:
@@ -178,6 +182,13 @@ class Workspace(Layered):
                 self.too_large |= size > max(self.most_bytes, self._size)
                 self._next_watch = began + (time.monotonic() - began) / _WATCH_SHARE
             return self.too_large
+
+    def _notice_deletion(self, node: Tree, path: str) -> None:
+        if path not in self._seen_until and not has_disposable_name(path):
+            self._seen_until[path] = self._watched
+            for each, status in ((path, node.status(path)), *(node.walk(path) if node.is_folder(path) else ())):
+                if status and each not in self._noticed and not unchanged_since(status, self.start.facts.time_ns):
+                    self._noticed[each] = self.start.notice(node, each, self._watched)
 
     def _note_size(self, size: int) -> None:
         """A change that is already too large may still shrink."""

@@ -18,6 +18,6 @@ def told(change: Change) -> str:
         parts.append(f"{one_line(path)}: the operator's edit, now in the file:\n{theirs}Yours, which is gone:\n{own}")
     advice = (
         "The operator has changed files that you changed too, and the edits could not be merged. Read each file again, "
-        "and make your edit on top of theirs, keeping their work. If yours is no longer needed, write the file as it is."
+        "and make your edit on top of theirs, keeping their work. If yours is not needed now, write the file as it is."
     )
     return "\n\n".join([advice, *parts]) if parts else ""
