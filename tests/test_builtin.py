@@ -1,19 +1,23 @@
 """The built-in agent, through the real worker and real LiteLLM, against the scripted model."""
 
+import http.client
 import json
+import select
 import signal
 import socket
+import socketserver
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 import yaml
 
-from mesh_bus.adapters import builtin, faults, keys
+from mesh_bus.adapters import builtin, faults, keys, sockets
 from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
 from mesh_bus.adapters.models import Models
 from mesh_bus.config.agents import Agent, Price
@@ -382,6 +386,58 @@ def test_a_dead_endpoint_rests_and_costs_nothing(work, session, wire):
         unheard.bind(("127.0.0.1", 0))
         work(steps(), wire, api_base=f"http://127.0.0.1:{unheard.getsockname()[1]}")
     assert (raised.value.seconds, set(session.spent)) == (faults.OUTAGE_REST, {REFUSED})
+
+
+@contextmanager
+def hanging_up(before):
+    """An endpoint that does something with each connection, and then closes it."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            before(self)
+            self.rfile.close()
+            self.request.close()
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+def read_request(handler):
+    handler.rfile.readline()
+    handler.rfile.read(int(http.client.parse_headers(handler.rfile)["Content-Length"]))
+
+
+@every_wire
+@pytest.mark.parametrize(
+    ("before", "spent"),
+    [(lambda _: None, REFUSED), (lambda handler: handler.request.recv(1), REFUSED), (read_request, None)],
+    ids=["at once", "with the request unread", "after reading it"],
+)
+def test_a_dropped_connection_counts_only_if_the_request_was_read(work, session, wire, before, spent):
+    with hanging_up(before) as address, pytest.raises(Unavailable):
+        work(steps(), wire, api_base=address)
+    assert session.spent == [spent] * 4
+
+
+def test_a_request_written_just_after_the_server_has_closed_was_not_read():
+    with socket.create_server(("127.0.0.1", 0)) as server, sockets._Socket() as client:
+        client.connect(server.getsockname())
+        server.accept()[0].close()
+        select.select([client], [], [])
+        client.send(b"POST")
+        with pytest.raises(sockets.NotRead):
+            client.recv(1)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1/v1", "htp://127.0.0.1:1", "http://127.0.0.1:99999"])
+def test_an_api_base_that_is_no_address_costs_nothing(work, session, address):
+    with pytest.raises(Unavailable, match="its api_base is no"):
+        work(steps(), api_base=address)
+    assert set(session.spent) <= {REFUSED}
 
 
 def test_an_unknown_provider_waits_for_the_operator(work, session):

@@ -139,7 +139,7 @@ class _Worker:
         answers = self._waiting[number] = SimpleQueue()
         try:
             if self._gone:  # checked after joining _waiting, so either this or _read sees the other
-                return _DIED
+                return {"fault": _DIED["fault"] | {"cut_off": False}}  # it never had the request
             self._outbox.put(lines.frame({"id": number, **question}))
             while not stop.is_set() and (left := deadline - time.monotonic()) > 0:
                 with suppress(Empty):

@@ -9,8 +9,9 @@ import threading
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, BinaryIO
+from urllib.parse import urlsplit
 
-from mesh_bus.adapters import lines
+from mesh_bus.adapters import lines, sockets
 from mesh_bus.adapters.faults import Fault, retry_after
 from mesh_bus.adapters.lines import Json
 
@@ -31,6 +32,10 @@ def load() -> Any:
 
 def describe(model: str, api_base: str | None) -> Json:
     litellm = load()
+    try:
+        _ = urlsplit(api_base or "").port
+    except ValueError as error:  # in a call it could not be told from a failure after the provider's work
+        raise Fault(None, f"cannot connect: its api_base is no address ({error})") from None
     try:
         name, provider, _, _ = litellm.get_llm_provider(model, api_base=api_base)
     except litellm.BadRequestError:
@@ -54,17 +59,26 @@ async def complete(**arguments: object) -> Json:
 
 def fault_of(error: BaseException) -> Fault:
     """What really happened. LiteLLM rewrites statuses, and calls a dead endpoint a 500, so look beneath its error."""
+    import aiohttp
     import httpx
 
     if isinstance(error, Fault):
         return error
+    # The provider cannot have worked on a request that did not reach it whole.
+    unwritten = (sockets.NotRead, aiohttp.ClientConnectionResetError, httpx.WriteError)
+    no_way = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+    no_address = (httpx.UnsupportedProtocol, httpx.InvalidURL, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError)
     for cause in reversed(list(_causes(error))):
         response = getattr(cause, "response", None)
         if isinstance(response, httpx.Response) and not type(cause).__module__.startswith("litellm"):
             text = _message(response) or str(error)
             return Fault(response.status_code, text, retry_after(response.headers), cut_off=response.is_success)
-        if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
+        if isinstance(cause, unwritten):
+            return Fault(None, "the server hung up without reading the request")
+        if isinstance(cause, no_way):
             return Fault(None, f"cannot connect: {cause}")
+        if isinstance(cause, no_address):
+            return Fault(None, "cannot connect: its api_base is not an http:// or https:// address")
         if isinstance(cause, httpx.TransportError):
             return Fault(None, f"the connection broke: {cause!r}", cut_off=True)
     status = getattr(error, "status_code", None)
@@ -138,7 +152,7 @@ def main() -> None:
     source, output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream.fileno())
-    loop = asyncio.new_event_loop()
+    loop = sockets.Loop()
     threading.Thread(target=listen, args=(source, loop, Calls(output)), daemon=True).start()
     gc.disable()  # the import makes a million objects that live for ever; looking at them is wasted time
     try:
