@@ -106,6 +106,7 @@ class Record:
 
     # Its sessions.
     sessions: list[str] = field(default_factory=list)
+    void_session: str = ""  # the latest that got no reply and did nothing, and so is not among them
     question: str = ""
     handover: list[str] = field(default_factory=list)  # answers and setbacks that the next session is told
     unsent: list[Unsent] = field(default_factory=list)

@@ -40,6 +40,13 @@ class Rest(TypedDict):
     setup: str  # a fingerprint of the key and config that failed
 
 
+class Outage(TypedDict):
+    """An agent's failures since its last reply."""
+
+    since: float
+    until: float  # the end of its latest rest
+
+
 class Move(TypedDict):
     """File work that the journal has promised. It can be repeated until the journal says that it is done."""
 
@@ -76,6 +83,7 @@ class Totals:
     obstacles: dict[str, str] = field(default_factory=dict)  # node -> why its queue stands still
     running: dict[str, Running] = field(default_factory=dict)
     resting: dict[str, Rest] = field(default_factory=dict)
+    outages: dict[str, Outage] = field(default_factory=dict)  # by agent
     needs_usd: dict[str, float] = field(default_factory=dict)  # node -> the call that its caps could not pay for
     spend: dict[str, dict[str, Spend]] = field(default_factory=dict)  # by UTC month, then node
     day: str = ""
@@ -106,6 +114,8 @@ class Totals:
             self._owe(event["memo"], node, event["commit"])
         if "lesson" in event:
             self.lessons[event["memo"]] = (node, event["lesson"])
+        if event.get("outage"):
+            self.outages[event["agent"]] = event["outage"]
         if self.guests or self.outbox or "leg" in event or "via" in event:
             self._follow_link(event)
         match event["event"]:
@@ -256,6 +266,8 @@ class Totals:
     def _spend(self, node: str, event: Event) -> None:
         self.running[event["session"]] |= {"reserved_usd": 0, "reserved_tokens": 0}
         self.running[event["session"]]["tokens"] += event["tokens"]
+        if event["tokens"]:
+            self.outages.pop(self.running[event["session"]]["agent"], None)
         month = self.spend.setdefault(event["time"][:7], {})
         spend = month.setdefault(node, Spend(usd=0, tokens=0, unpriced_tokens=0))
         spend["tokens"] += event["tokens"]

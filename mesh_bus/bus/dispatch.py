@@ -11,7 +11,7 @@ from loguru import logger
 
 from mesh_bus.adapters.models import Models
 from mesh_bus.audit.record import Record
-from mesh_bus.bus import aside, corrections, leash, node_git, settle
+from mesh_bus.bus import aside, corrections, leash, node_git, pruning, settle
 from mesh_bus.bus.briefing import brief
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.leash import Leash
@@ -192,6 +192,7 @@ class Dispatcher:
     def _work(self, assignment: Assignment, stop: threading.Event) -> None:
         bus, node, session = self.bus, assignment.node.name, assignment.session
         try:
+            pruning.drop_void_session(bus, assignment.memo)
             os.makedirs(assignment.folder)
             node_git.pull(bus, node)
             budget = Budget(bus.store, lambda: bus.config, session, node)

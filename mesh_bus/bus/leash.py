@@ -11,6 +11,7 @@ from urllib.parse import quote
 from mesh_bus import disk
 from mesh_bus.adapters.contract import Unavailable
 from mesh_bus.audit.record import Record
+from mesh_bus.bus import outages
 from mesh_bus.bus.aside import unfinished_git
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.link.allowance import spent_elsewhere
@@ -118,10 +119,11 @@ def _setup(agent: Agent) -> str:
 def rest(bus: Bus, name: str, agent: Agent, fault: Unavailable, problem: str) -> None:
     """Take an agent out of use, with one alert however many sessions met the same fault."""
     if name not in bus.totals.resting:
-        until = None if fault.seconds is None else bus.store.clock() + fault.seconds
+        outage = None if fault.seconds is None else outages.lengthened(bus, name, fault.seconds)
+        until = outage["until"] if outage else None
         then = "paused until that is mended, or `mesh-bus resume`" if until is None else "resting, and will be retried"
         reason = f"{problem.rstrip('.')}; agent {name} is {then}."
-        bus.store.record("agent_resting", agent=name, reason=reason, until=until, setup=_setup(agent))
+        bus.store.record("agent_resting", agent=name, reason=reason, until=until, setup=_setup(agent), outage=outage)
 
 
 def wake_agents(bus: Bus) -> None:

@@ -1,4 +1,4 @@
-"""Deleting the transcripts, changes and undo copies of memos that have been closed for longer than keep_days."""
+"""Deleting what .run/ no longer needs: sessions that came to nothing, and the leavings of memos closed long ago."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,17 @@ _DAY = 86_400  # seconds
 _OPERATORS = ("kept", "protected")  # in a session's folder of format 1: they may be the only copies of their files
 
 
+def drop_void_session(bus: Bus, memo: str) -> None:
+    """An outage makes any number of sessions that get no reply, so each is kept only until the memo's next one."""
+    with bus.store.lock:
+        session = bus.ledger.get(memo).void_session
+    if session:
+        with suppress(OSError):  # `prune` takes what is left
+            remove_tree(bus.home.session(session))
+
+
 def prune(bus: Bus) -> None:
+    """Delete the transcripts, changes and undo copies of memos that have been closed for longer than keep_days."""
     config, now = bus.config, bus.store.clock()
     days = {name: config.limits(name).keep_days for name in config.registry.nodes}
     usual = config.mesh.limits.keep_days

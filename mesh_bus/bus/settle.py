@@ -93,6 +93,7 @@ def _facts(bus: Bus, record: Record, session: str, outcome: Outcome, data: bytes
         outcome.ending.kind == "deferred" and not outcome.acted and not bus.totals.running[session]["tokens"]
     ):  # it costs the memo no attempt
         facts |= {"void": True, "sessions": [other for other in record.sessions if other != session]}
+        facts["void_session"] = session
     elif record.granted or record.call or record.draft:
         facts |= {"granted": False, "call": None, "draft": []}
     return facts

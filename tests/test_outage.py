@@ -1,0 +1,51 @@
+"""A provider that stays down costs neither the disk nor the journal much."""
+
+from contextlib import closing
+
+from conftest import memo
+
+from mesh_bus.adapters.contract import Unavailable, Usage
+from mesh_bus.bus import leash, triggers
+from mesh_bus.bus.bus import Bus
+from mesh_bus.config.load import load
+
+
+def down(agent):
+    raise Unavailable("It is down.", 60)
+
+
+def test_tries_that_come_to_nothing_do_not_pile_up(shop):
+    row = shop.work(down, extra="A long memo. " * 17_000)
+
+    def kept():
+        return sorted(path.name for path in shop.home.run.glob("*/**/*") if path.is_file())
+
+    before = kept()
+    for _ in range(3):
+        triggers.resume(shop.home, None)
+        shop.run(down)
+    assert kept() == before and len(list(shop.home.run.glob("sessions/*"))) == 1
+    triggers.resume(shop.home, None)
+    shop.run(lambda agent: None)
+    assert shop.now(row)["state"] == "done"
+    assert len(list(shop.home.run.glob("sessions/*/transcript.jsonl"))) == 1
+
+
+def test_rests_grow_with_an_outage_and_are_short_again_after_a_reply(shop):
+    now = [1e9]
+
+    def rest():
+        with closing((bus := Bus(load(shop.home), lambda: now[0])).store), bus.transaction():
+            leash.rest(bus, "scripted", bus.config.mesh.agents["scripted"], Unavailable("Down.", 60), "Down.")
+            seconds = bus.totals.resting["scripted"]["until"] - now[0]
+            now[0] += seconds
+            leash.wake_agents(bus)
+        return seconds
+
+    rests = []
+    while sum(rests) < 86_400:
+        rests.append(rest())
+    assert (rests[:5], max(rests), len(rests) < 100) == ([60] * 5, 1800, True)
+    shop.mesh.drop(memo())
+    shop.run(lambda agent: agent.session.spend(Usage(10, 0.0)))
+    assert rest() == 60
