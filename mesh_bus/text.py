@@ -1,9 +1,17 @@
 """Users' text: getting it out of bytes, and keeping it inert wherever it is shown."""
 
+import codecs
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKED = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 
 
 def decode(data: bytes) -> str | None:
@@ -19,6 +27,16 @@ def decode(data: bytes) -> str | None:
             return None
         text = str(best)
     return None if "\0" in text else text
+
+
+def exact_encoding(data: bytes) -> str | None:
+    """An encoding that gives back the same bytes. A BOM stays in the text, as its first character."""
+    marked = [encoding for mark, encoding in _MARKED.items() if data.startswith(mark)]
+    for encoding in marked or ["utf-8", "cp1252"]:
+        with suppress(UnicodeError):
+            if data.decode(encoding).encode(encoding) == data:
+                return encoding
+    return None
 
 
 def printable(text: str) -> str:

@@ -181,6 +181,13 @@ def test_loading_writes_nothing_unless_asked(root: Path) -> None:
         "# mine\n---\nprojects:\n- name: 034\n  path: a\n",
         "projects:\r\n    034:  # mine\r\n        path: a\r\n",
         "# only a comment\n",
+        "- name: a\n  path: a\n  tags:\n    - web\n  # aliases: [b]\n\n# the end\n",
+        "-   name: a\n    path:    a\n    description: >\n        Folded,\n        # and long.\n",
+        "projects:\n-\n  name: a\n  path: a\n  seen: {at: 1,   by: Null}\n  note:",
+        "\ufeff- {name: é, path: a}   # mine\n",
+        "- &first {name: a, path: a}\n- {<<: *first, name: b, path: b}\n",
+        "- name: a\r  path: a\r",
+        "",
         starters()["registry"],
     ],
 )
@@ -191,6 +198,51 @@ def test_adding_a_node_keeps_every_byte_that_was_there(root: Path, text: str) ->
     assert file.read_bytes().startswith(text.encode())
     node = loaded(root).registry.nodes["no"]
     assert (node.path, node.organization, node.description, node.tags) == (root / "b: c", "007", "Says #1", ("web",))
+
+
+@pytest.mark.parametrize(
+    ("text", "added"),
+    [
+        ("-   name: a\n    path: a\n|", "-   name: b\n    path: b\n"),
+        ("projects:\n    - {name: a, path: a}\n|\n# Others\nowner:   me\n", "    - {name: b, path: b}\n"),
+        ("projects:\n  a: {path: a}\n    # old: x\n|version: 1.10\n", "  b: {path: b}\n"),
+        ("projects:   # none yet\n|owner: me\n", "  - name: b\n    path: b\n"),
+        ("[{name: a, path: a}|]  # all\n", ", {name: b, path: b}"),
+        ('[\n  {"name": "a", "path": "é"}|\n]\n', ',\n  {"name": "b", "path": "b"}'),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_new_entry_is_written_like_its_neighbours(root: Path, text: str, added: str, encoding: str) -> None:
+    file = root / "registry.yaml"
+    file.write_text(text.replace("|", ""), encoding)
+    add_node(file, "b", "b", None)
+    assert file.read_bytes() == text.replace("|", added).encode(encoding)
+
+
+@pytest.mark.parametrize("text", ["[]\n", "{}\n", "projects: []  # none\n", "projects: {}\n", "projects: ~", "---\n"])
+def test_an_empty_list_gives_way_to_the_first_entry(root: Path, text: str) -> None:
+    (root / "registry.yaml").write_text(text)
+    add_node(root / "registry.yaml", "b", "b", None)
+    assert list(loaded(root).registry.nodes) == ["b"] and "path: b\n" in (root / "registry.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "nodes:\n    A:\n        env:\n        -   X\n",
+            "nodes:\n    A:\n        env:\n        -   X\n        land: ask\n",
+        ),
+        ("nodes:\n  a: {shell: yes,  land: auto}  # x\n", "nodes:\n  a: {shell: yes,  land: ask}  # x\n"),
+        ("nodes:\n  a:\nlimits:   {}\n", "nodes:\n  a:\n    land: ask\nlimits:   {}\n"),
+        ("nodes: {b: {}}\n", "nodes: {b: {}, a: {land: ask}}\n"),
+        ("notify:\n      - $URL\n", "notify:\n      - $URL\nnodes:\n  a:\n    land: ask\n"),
+    ],
+)
+def test_setting_a_policy_touches_nothing_else(root: Path, before: str, after: str) -> None:
+    (root / "mesh.yaml").write_text(before)
+    set_policy(root / "mesh.yaml", "a", land="ask")
+    assert (root / "mesh.yaml").read_text() == after
 
 
 @pytest.mark.parametrize(

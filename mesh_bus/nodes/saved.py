@@ -1,28 +1,10 @@
 """A text file as its editor saved it, so that a change to one part leaves every other byte alone."""
 
-import codecs
-from contextlib import suppress
 from dataclasses import dataclass
 
 from mesh_bus.errors import Refused
 from mesh_bus.sandbox.view import View
-
-_MARKED = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-
-
-def exact_encoding(data: bytes) -> str | None:
-    """An encoding that gives back the same bytes. A BOM stays in the text, as its first character."""
-    marked = [encoding for mark, encoding in _MARKED.items() if data.startswith(mark)]
-    for encoding in marked or ["utf-8", "cp1252"]:
-        with suppress(UnicodeError):
-            if data.decode(encoding).encode(encoding) == data:
-                return encoding
-    return None
+from mesh_bus.text import exact_encoding
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ from itertools import chain, islice
 
 from mesh_bus.errors import Refused
 from mesh_bus.nodes import contents, passages
-from mesh_bus.nodes.saved import exact_encoding
 from mesh_bus.sandbox.view import View
-from mesh_bus.text import decode, one_line, printable, quote
+from mesh_bus.text import decode, exact_encoding, one_line, printable, quote
 
 PAGE = 40_000  # characters in one answer
 LARGEST_FILE = 20_000_000  # bytes
