@@ -29,4 +29,4 @@ class GitError(MeshError):
 
 
 class Damaged(MeshError):
-    """The journal is not what the bus wrote."""
+    """The audit is not what the bus wrote, or not all of it."""

@@ -1,89 +1,116 @@
-"""The audit's history in the home's git repo. Each commit says how far the journal had come."""
+"""Committing the audit to the home's repo. Only bytes that the chain vouches for go in, whatever the files hold."""
 
 import json
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from mesh_bus import disk
-from mesh_bus.audit import journal
-from mesh_bus.audit.journal import START, Position
-from mesh_bus.audit.store import copies_in, copy_name
+from mesh_bus.audit import commits, journal, marks, soundness
+from mesh_bus.audit.commits import Commit
+from mesh_bus.audit.journal import START, Event, Position
+from mesh_bus.audit.marks import Progress
+from mesh_bus.audit.store import copies_in, copy_name, read_copy
 from mesh_bus.config.home import Home
-from mesh_bus.errors import GitError
+from mesh_bus.errors import Damaged, GitError
 from mesh_bus.git.commit import commit_only
 from mesh_bus.git.run import git, records
 
-_TRAILER = "Journal-Position"
 _ALSO_OURS = ("questions", "DASHBOARD.md")
 _TIDY_EVERY = 2000  # journal lines
 
 
-class Progress(NamedTuple):
-    committed: Position = START
-    problem: str = ""
+@dataclass
+class _News:
+    """The journal's whole transactions after a position."""
+
+    end: Position
+    segments: dict[int, list[bytes]] = field(default_factory=dict)  # the lines, by the first of their segment
+    kinds: Counter[str] = field(default_factory=Counter)
+    copies: set[str] = field(default_factory=set)
 
 
-def progress(home: Home) -> Progress:
-    """How far commits have come, without asking git."""
-    try:
-        position, problem = json.loads((home.run / "committed.json").read_bytes())
-    except (FileNotFoundError, ValueError):
-        return Progress()
-    return Progress(Position(*position), problem)
+def commit(home: Home, also: Collection[str] = (), *, anew: bool = False) -> None:
+    """Commit the journal, the copies that it names, the questions and `also`. A failure shows in `status`.
 
-
-def positions(home: Home, *, most: int = -1) -> list[tuple[str, Position]]:
-    """Each commit of the bus with the journal's position then, the newest first."""
-    if not (home.root / ".git").exists():
-        return []
-    shape = f"--format=%h %(trailers:key={_TRAILER},valueonly,separator=%x20)"
-    # Anybody can write a trailer on the remote, but what sync pulls is never a first parent.
-    ours = ("--first-parent", "--extended-regexp", f"--grep=^{_TRAILER}: [0-9]+ ")
-    log = git(home.root, "log", "--ignore-missing", f"--max-count={most}", *ours, shape, "HEAD")
-    rows = [row for row in map(str.split, log.decode(errors="replace").splitlines()) if len(row) == 5]
-    rows = [row for row in rows if (row[1] + row[3] + row[4]).isdecimal()]
-    return [(commit, Position(int(seq), digest, int(first), int(at))) for commit, seq, digest, first, at in rows]
-
-
-def last_position(home: Home) -> Position:
-    return next((position for _, position in positions(home, most=1)), START)
-
-
-def ensure_repo(home: Home) -> None:
-    if not (home.root / ".git").exists():
-        git(home.root, "init", "--quiet", "--initial-branch=main")
-        (home.run / "committed.json").unlink(missing_ok=True)
-
-
-def commit(home: Home, also: Collection[str] = ()) -> None:
-    """Commit the journal, the copies that it names, the questions and `also`. A failure shows in `status`."""
+    With `anew`, all of the audit is committed and not only what is new, as after a repair.
+    """
     home.make_run()
     with disk.locked(home.run):
-        done = progress(home).committed
+        done = marks.progress(home).committed
         try:
-            ensure_repo(home)
-            done = progress(home).committed
-            if done == START or not journal.holds(home.audit, done):
-                done = last_position(home)
-            reached = Progress(_commit_after(home, done, also))
+            marks.require(home)
+            if not (home.root / ".git").exists():
+                git(home.root, "init", "--quiet", "--initial-branch=main")
+            # Git is asked each time, since the operator may have moved the branch.
+            last = None if anew else next(iter(commits.before(home, most=1)), None)
+            done = last.position if last else START
+            end = _commit_after(home, last, also)
         except GitError as error:
-            disk.replace(home.run / "committed.json", json.dumps(Progress(done, str(error))).encode())
+            marks.note_progress(home, Progress(done, str(error)))
             raise
-        disk.replace(home.run / "committed.json", json.dumps(reached).encode())
-    if done.seq // _TIDY_EVERY != reached.committed.seq // _TIDY_EVERY:
+        except Damaged:
+            soundness.suspect(home, ())
+            raise
+        marks.note_progress(home, Progress(end))
+    if done.seq // _TIDY_EVERY != end.seq // _TIDY_EVERY:
         git(home.root, "-c", "gc.auto=1000", "gc", "--auto", "--quiet")  # git detaches it
 
 
-def _commit_after(home: Home, done: Position, also: Collection[str]) -> Position:
-    end, kinds, files = done, Counter[str](), {journal.CURRENT, journal.segment_name(done.segment)}
-    for events, end in journal.transactions(home.audit, done):
-        files.add(journal.segment_name(end.segment))
-        kinds.update(event["event"] for event in events)
-        files.update(copy_name(sha) for event in events for sha in copies_in(event))
+def _commit_after(home: Home, last: Commit | None, also: Collection[str]) -> Position:
+    done = last.position if last else START
+    news = _news(home, done)
+    segments = {first: b"".join(lines) for first, lines in news.segments.items()}
+    segments[done.segment] = (_lines_up_to(home, last) if last else b"") + segments.get(done.segment, b"")
+    contents = {f"audit/{journal.CURRENT}": b""}
+    for first, data in segments.items():
+        is_full = first != news.end.segment or (home.audit / journal.segment_name(first)).exists()
+        contents[f"audit/{journal.segment_name(first) if is_full else journal.CURRENT}"] = data
+    spoilt = {sha for sha in news.copies if read_copy(home, sha) is None}
+    _mind_damage(home, spoilt)
     also = [*also, *records(git(home.root, "ls-files", "-z", "--others", "--modified", "--", *_ALSO_OURS))]
-    also = [path for path in also if "/." not in path]  # an editor's swap file
-    summary = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(4)) or "files"
-    message = f"Audit: {summary}\n\n{_TRAILER}: {' '.join(map(str, end))}\n"
-    commit_only(home.root, [*(f"audit/{name}" for name in files), *also], message)
-    return end
+    paths = [path for path in also if "/." not in path]  # an editor's swap file
+    paths += (f"audit/{copy_name(sha)}" for sha in news.copies - spoilt)
+    summary = ", ".join(f"{count} {kind}" for kind, count in news.kinds.most_common(4)) or "files"
+    message = f"Audit: {summary}\n\n{commits.TRAILER}: {' '.join(map(str, news.end))}\n"
+    if made := commit_only(home.root, paths, message, contents):
+        git(home.root, "update-ref", commits.LATEST, made)
+    return news.end
+
+
+def _news(home: Home, done: Position) -> _News:
+    news, pending = _News(done), list[tuple[bytes, Event]]()
+    for line, position in journal.lines(home.audit, done):
+        pending.append((line, json.loads(line)))
+        if "more" in pending[-1][1]:
+            continue
+        news.end = position
+        news.segments.setdefault(position.segment, []).extend(line + b"\n" for line, _ in pending)
+        for _, event in pending:
+            news.kinds[event["event"]] += 1
+            news.copies.update(copies_in(event))
+            news.copies.difference_update(event.get("copies_lost", ()))
+        pending = []
+    return news
+
+
+def _lines_up_to(home: Home, last: Commit) -> bytes:
+    """The start of the last commit's segment: from its file or, if a line there was altered since, from the commit."""
+    end = last.position
+    if journal.leads_to(data := journal.read_segment(home.audit, end.segment, 0, end.offset)[1], end):
+        return data
+    soundness.suspect(home, ())
+    if journal.leads_to(data := commits.segment_in(home, last, end.segment)[: end.offset], end):
+        return data
+    raise journal.damaged(home.audit, f"The journal was altered before line {end.seq}, in commit {last.id} too")
+
+
+def _mind_damage(home: Home, spoilt: set[str]) -> None:
+    try:
+        soundness.require_full_segments(home, remember=True)
+    except Damaged:
+        soundness.suspect(home, ())
+    if spoilt:
+        soundness.suspect(home, spoilt)
+    elif soundness.is_suspect(home) and not soundness.problems(home):
+        soundness.clear(home)

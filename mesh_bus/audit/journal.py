@@ -7,6 +7,7 @@ Every line of a transaction but the last says `"more":true`, so a torn transacti
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,11 +45,32 @@ def _digest(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()[:32]
 
 
+def is_intact(line: bytes) -> bool:
+    return line.endswith(f',"hash":"{_digest(line[: 1 - _TAIL])}"}}'.encode())
+
+
+def links(line: bytes) -> tuple[str, str]:
+    """A line's `prev` and `hash`."""
+    return line[-_TAIL - 32 : -_TAIL].decode(errors="replace"), line[-34:-2].decode(errors="replace")
+
+
+def ends_transaction(line: bytes) -> bool:
+    return "more" not in json.loads(line)
+
+
+def damaged(folder: Path, what: str) -> Damaged:
+    return Damaged(f"{what}. Run `mesh-bus audit repair --home {shlex.quote(str(folder.parent))}`.")
+
+
 def lines(folder: Path, after: Position = START) -> Iterator[tuple[bytes, Position]]:
     """Each whole line after a position, checked against the chain. Needs no lock."""
     seq, prev, segment, offset = after
+    name, data = read_segment(folder, segment, max(offset - _TAIL, 0))
+    if offset:
+        if not data.startswith(_ending(prev)):
+            raise _lacking(folder, after)
+        data = data[_TAIL:]
     while True:
-        name, data = _read_segment(folder, segment, offset)
         *whole, torn = data.split(b"\n")
         for line in whole:
             seq += 1
@@ -61,25 +83,60 @@ def lines(folder: Path, after: Position = START) -> Iterator[tuple[bytes, Positi
         if name == CURRENT:
             return
         if torn or not offset:
-            raise Damaged(f"{folder / name}:{seq - segment + 2}: line {seq + 1} of the journal was cut short.")
+            raise damaged(folder, f"{folder / name}:{seq - segment + 2}: line {seq + 1} of the journal was cut short")
         segment, offset = seq + 1, 0
+        name, data = read_segment(folder, segment, 0)
 
 
-def _read_segment(folder: Path, first: int, offset: int) -> tuple[str, bytes]:
+def _ending(digest: str) -> bytes:
+    return f',"hash":"{digest}"}}\n'.encode()
+
+
+def read_segment(folder: Path, first: int, offset: int, size: int = -1) -> tuple[str, bytes]:
+    """The name of the file that has a segment now, and its bytes."""
     # The current file is read first: if it is rotated meanwhile, the full segment exists by the second look.
     found = CURRENT, b""
     for name in (CURRENT, segment_name(first)):
         try:
-            with (folder / name).open("rb") as file:
+            with open(f"{folder}/{name}", "rb") as file:
                 file.seek(offset)
-                found = name, file.read()
+                found = name, file.read(size)
         except FileNotFoundError:
             continue
     return found
 
 
+def first_hash(folder: Path) -> str:
+    """What tells one home's journal from another's: its first line has the time when it was begun."""
+    line, whole, _ = read_segment(folder, 1, 0, 1000)[1].partition(b"\n")
+    return links(line)[1] if whole else ""
+
+
+def end_of_segment(folder: Path, after: Position) -> Position:
+    """Check the full segment that follows a position."""
+    end = after
+    for _, position in lines(folder, after):
+        if position.segment > after.seq + 1:
+            break
+        end = position
+    return end
+
+
+def leads_to(data: bytes, end: Position) -> bool:
+    """Whether these are the very bytes of a position's segment, up to it."""
+    if len(data) != end.offset or (end.offset and not data.endswith(_ending(end.hash))):
+        return False
+    prev = ""
+    for line in data.split(b"\n")[:-1]:
+        digest = _digest(line[: 1 - _TAIL])
+        if not line.endswith(f'{prev}","hash":"{digest}"}}'.encode()):
+            return False
+        prev = digest
+    return True
+
+
 def _damage(file: Path, number: int, seq: int, line: bytes, around: bytes) -> Damaged:
-    if not line.endswith(f'"hash":"{_digest(line[: 1 - _TAIL])}"}}'.encode()):
+    if not is_intact(line):
         what = "was altered"
     elif (found := json.loads(line).get("seq")) == seq:
         what = "does not follow from the line before it: one of the two was rewritten"
@@ -87,7 +144,7 @@ def _damage(file: Path, number: int, seq: int, line: bytes, around: bytes) -> Da
         what = f"was reordered: line {found} stands in its place"
     else:
         what = f"was removed: line {found} stands in its place"
-    return Damaged(f"{file}:{number}: line {seq} of the journal {what}.")
+    return damaged(file.parent, f"{file}:{number}: line {seq} of the journal {what}")
 
 
 def transactions(folder: Path, after: Position = START) -> Iterator[tuple[list[Event], Position]]:
@@ -103,8 +160,27 @@ def holds(folder: Path, position: Position) -> bool:
     """Whether the journal still has the line that a position was taken after."""
     if position == START:
         return True
-    _, data = _read_segment(folder, position.segment, max(position.offset - _TAIL, 0))
-    return data.startswith(f',"hash":"{position.hash}"}}\n'.encode())
+    return read_segment(folder, position.segment, max(position.offset - _TAIL, 0), _TAIL)[1] == _ending(position.hash)
+
+
+def require(folder: Path, position: Position) -> None:
+    if not holds(folder, position):
+        raise _lacking(folder, position)
+
+
+def _lacking(folder: Path, position: Position) -> Damaged:
+    """Why the journal does not have a position. A break in the chain before it is raised from here."""
+    end = START
+    for _, end in lines(folder):  # noqa: B007
+        pass
+    if end.seq < position.seq:
+        return cut_short(folder, end, position)
+    return damaged(folder, f"{folder / CURRENT}: the journal was rewritten, at line {position.seq} or before")
+
+
+def cut_short(folder: Path, end: Position, reached: Position) -> Damaged:
+    what = f"line {end.seq + 1} of the journal was removed, and so was each up to line {reached.seq}"
+    return damaged(folder, f"{folder / CURRENT}: {what}, as when it is cut short or put back to an older version")
 
 
 def append(folder: Path, end: Position, events: Sequence[Event]) -> Position:
@@ -122,7 +198,7 @@ def append(folder: Path, end: Position, events: Sequence[Event]) -> Position:
     try:
         size = os.fstat(fd).st_size
         if size < end.offset:
-            raise Damaged(f"{folder / CURRENT}: lines up to {end.seq} were removed from the end of the journal.")
+            raise _lacking(folder, end)
         if size > end.offset:
             os.ftruncate(fd, end.offset)
         disk.write_all(fd, data)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from mesh_bus import disk
-from mesh_bus.audit import journal
+from mesh_bus.audit import journal, marks
 from mesh_bus.audit.index import Index
 from mesh_bus.audit.journal import FORMAT, START, Event
 from mesh_bus.audit.ledger import Ledger
@@ -35,9 +35,30 @@ def copies_in(event: Event) -> list[str]:
     return [sha for sha in shas if sha]
 
 
+def read_copy(home: Home, sha: str) -> bytes | None:
+    """None if it was altered or removed."""
+    try:
+        with open(f"{home.root}/audit/{copy_name(sha)}", "rb") as file:
+            data = file.read()
+    except FileNotFoundError:
+        return None
+    return data if sha_of(data) == sha else None
+
+
+def spoilt_copy(home: Home, sha: str) -> Damaged:
+    return journal.damaged(home.audit, f"{home.audit / copy_name(sha)}: this copy of a memo was altered or removed")
+
+
 class Store:
-    def __init__(self, home: Home, clock: Callable[[], float] = time.time, *, whole: bool = True) -> None:
-        """A store that is not `whole` is quick to open, and only for looking up memos one by one."""
+    def __init__(
+        self, home: Home, clock: Callable[[], float] = time.time, *, whole: bool = True, repairing: bool = False
+    ) -> None:
+        """A store that is not `whole` is quick to open, and only for looking up memos one by one.
+
+        Only one that is `repairing` opens a journal which has lost lines from its end.
+        """
+        if not repairing:
+            marks.require(home)
         self._whole = whole
         self.home = home
         self.clock = clock
@@ -73,10 +94,12 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All that is recorded inside reaches the journal together, or not at all."""
-        if not self.position.seq:
+        if not os.path.isdir(self.folder):
+            journal.require(self.folder, self.position)
             self.folder.mkdir(exist_ok=True)
         with self.lock, disk.locked(self.folder):
             if self._stale:
+                journal.require(self.folder, self.position)
                 self._load()
             self.catch_up()
             try:
@@ -104,6 +127,7 @@ class Store:
             self._unsynced.clear()
             self.position = journal.append(self.folder, self.position, self._events)
             self._events.clear()
+            marks.note_written(self.home, self.position)
 
     def rely_on(self, path: str) -> None:
         """Have a new file and its name on the disk before the next journal line is."""
@@ -124,16 +148,11 @@ class Store:
         return sha
 
     def intact(self, sha: str) -> bytes | None:
-        try:
-            with open(f"{self.folder}/{copy_name(sha)}", "rb") as file:
-                data = file.read()
-        except FileNotFoundError:
-            return None
-        return data if sha_of(data) == sha else None
+        return read_copy(self.home, sha)
 
     def copy(self, sha: str) -> bytes:
         if (data := self.intact(sha)) is None:
-            raise Damaged(f"{self.folder / copy_name(sha)}: this copy of a memo was altered or removed.")
+            raise spoilt_copy(self.home, sha)
         return data
 
     def drop_torn(self) -> None:

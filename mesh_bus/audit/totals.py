@@ -114,6 +114,10 @@ class Totals:
             self._owe(event["memo"], node, event["commit"])
         if "lesson" in event:
             self.lessons[event["memo"]] = (node, event["lesson"])
+        if event["event"] == "paused" and "problem" in event:
+            self.alerts["paused"] = event["problem"]
+        if event["event"] == "resumed" and not node:
+            self.alerts.pop("paused", None)
         if event.get("outage"):
             self.outages[event["agent"]] = event["outage"]
         if self.guests or self.outbox or "leg" in event or "via" in event:

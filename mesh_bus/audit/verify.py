@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 from mesh_bus import disk
-from mesh_bus.audit import history, journal
+from mesh_bus.audit import commits, journal, marks
+from mesh_bus.audit.commits import Commit
 from mesh_bus.audit.journal import START, Position
-from mesh_bus.audit.store import Store, copies_in
+from mesh_bus.audit.store import copies_in, read_copy, spoilt_copy
 from mesh_bus.config.home import Home
-from mesh_bus.errors import Damaged
-from mesh_bus.git.run import git
 
 
 class Verified(NamedTuple):
@@ -18,19 +17,37 @@ class Verified(NamedTuple):
     uncommitted: int
 
 
+class Named(NamedTuple):
+    """What the journal's lines rely on, and what a repair has recorded as gone for good."""
+
+    end: Position
+    copies: set[str]
+    lost_lines: set[str]  # the hashes of those that commits name
+
+
+def named(home: Home) -> Named:
+    end, copies, lost_lines = START, set[str](), set[str]()
+    for events, end in journal.transactions(home.audit):  # noqa: B007
+        for event in events:
+            copies.update(copies_in(event))
+            if event["event"] == "audit_repaired":
+                copies.difference_update(event["copies_lost"])
+                lost_lines.update(event["lines_lost"])
+    return Named(end, copies, lost_lines)
+
+
 def verify(home: Home) -> Verified:
     """Check every line, every copy of a memo and every commit. Raises Damaged at the first fault."""
-    commits = history.positions(home)
-    end, shas = START, set[str]()
-    for events, end in journal.transactions(home.audit):  # noqa: B007
-        shas.update(sha for event in events for sha in copies_in(event))
-    for commit, position in reversed(commits):
-        _compare(home, commit, position, end)
-    store = Store(home, whole=False)
-    for sha in shas:
-        store.copy(sha)
-    store.close()
-    return Verified(end.seq, len(shas), len(commits), end.seq - (commits[0][1].seq if commits else 0))
+    made, latest = commits.before(home), commits.latest(home)
+    end, copies, lost_lines = named(home)
+    for commit in (*reversed(made), *latest):
+        if commit.position.hash not in lost_lines:
+            _compare(home, commit, end)
+    marks.require(home)
+    for sha in copies:
+        if read_copy(home, sha) is None:
+            raise spoilt_copy(home, sha)
+    return Verified(end.seq, len(copies), len(made), end.seq - (made[0].position.seq if made else 0))
 
 
 def check_at_start(home: Home) -> None:
@@ -40,37 +57,34 @@ def check_at_start(home: Home) -> None:
         end = START
         for _, end in journal.lines(home.audit):  # noqa: B007
             pass
-        for commit, position in history.positions(home, most=1):
-            if not _restore_torn(home, commit, position):
-                _compare(home, commit, position, end)
+        for commit in commits.latest(home):
+            if not _restore_torn(home, commit):
+                _compare(home, commit, end)
 
 
-def _committed(home: Home, commit: str, position: Position) -> bytes:
-    """The segment that a position is in, as a commit has it."""
-    full = f"audit/{journal.segment_name(position.segment)}"
-    name = full if git(home.root, "ls-tree", commit, full) else f"audit/{journal.CURRENT}"
-    return git(home.root, "cat-file", "blob", f"{commit}:{name}")[: position.offset]
+def _committed(home: Home, commit: Commit) -> bytes:
+    return commits.segment_in(home, commit, commit.position.segment)[: commit.position.offset]
 
 
-def _restore_torn(home: Home, commit: str, position: Position) -> bool:
+def _restore_torn(home: Home, commit: Commit) -> bool:
     current = home.audit / journal.CURRENT
-    if journal.holds(home.audit, position) or not current.exists():
+    if journal.holds(home.audit, commit.position) or not current.exists():
         return False
-    data, whole = current.read_bytes(), _committed(home, commit, position)
-    if not data or data.endswith(b"\n") or not whole.startswith(data):
+    data, whole = current.read_bytes(), _committed(home, commit)
+    if not data or data.endswith(b"\n") or not whole.startswith(data) or not journal.leads_to(whole, commit.position):
         return False
     disk.replace(current, whole)
     return True
 
 
-def _compare(home: Home, commit: str, position: Position, end: Position) -> None:
-    if journal.holds(home.audit, position):
+def _compare(home: Home, commit: Commit, end: Position) -> None:
+    if journal.holds(home.audit, commit.position):
         return
-    full = home.audit / journal.segment_name(position.segment)
-    file = full if full.exists() else home.audit / journal.CURRENT
-    now = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
-    then = _committed(home, commit, position).split(b"\n")[:-1]
+    name, data = journal.read_segment(home.audit, commit.position.segment, 0)
+    now, then = data.split(b"\n")[:-1], _committed(home, commit).split(b"\n")[:-1]
     same = next((n for n, (a, b) in enumerate(zip(now, then, strict=False)) if a != b), min(len(now), len(then)))
-    seq = position.segment + same
-    what = "was removed" if seq > end.seq else "was rewritten"
-    raise Damaged(f"{file}:{same + 1}: line {seq} of the journal {what}: commit {commit} has it otherwise.")
+    seq = commit.position.segment + same
+    if seq > end.seq:
+        raise journal.cut_short(home.audit, end, commit.position)
+    what = f"line {seq} of the journal was rewritten: commit {commit.id} has it otherwise"
+    raise journal.damaged(home.audit, f"{home.audit / name}:{same + 1}: {what}")

@@ -9,16 +9,16 @@ from mesh_bus.audit.ledger import Ledger
 from mesh_bus.audit.record import Record
 from mesh_bus.audit.store import Store
 from mesh_bus.audit.totals import Totals
-from mesh_bus.bus import folders, moves
+from mesh_bus.bus import claims, folders, moves
 from mesh_bus.bus.folders import Folder
 from mesh_bus.config.load import Config
 from mesh_bus.routing.decide import Router
 
 
 class Bus:
-    def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, config: Config, clock: Callable[[], float] = time.time, *, repairing: bool = False) -> None:
         self.home = config.home
-        self.store = Store(config.home, clock)
+        self.store = Store(config.home, clock, repairing=repairing)
         self._troubles: dict[str, str] = {}
         self._router: Router | None = None
         self.configure(config)
@@ -69,7 +69,7 @@ class Bus:
                 return f"{name} is not in the registry: put it back"
             learned = known is not None and known["path"] == str(node.path)
             unseen = "" if learned else f"The bus has not looked into {name} yet"
-            self._troubles[name] = folders.trouble(node, known=learned) or unseen
+            self._troubles[name] = folders.trouble(node, known=learned) or claims.rival(self.home, node) or unseen
         return self._troubles[name]
 
     def byte_limit(self, node: str | None) -> int:

@@ -1,6 +1,6 @@
 """What follows the journal at a distance: its commits, the dashboard, notifications, sync and pruning."""
 
-from mesh_bus.audit import history
+from mesh_bus.audit import history, soundness
 from mesh_bus.bus import pruning, sync
 from mesh_bus.bus.background import Background
 from mesh_bus.bus.bus import Bus
@@ -37,9 +37,13 @@ class Chores:
     def _commit(self) -> None:
         store = self.bus.store
         store.rotate()
+        was_suspect = soundness.is_suspect(store.home)
         try:
             history.commit(store.home)
         finally:
+            if soundness.is_suspect(store.home) != was_suspect:
+                self.dashboard.nudge()
+                self.notify.nudge()
             if store.position.seq - self._indexed >= _INDEX_EVERY:
                 self._index()
         self.sync.nudge()

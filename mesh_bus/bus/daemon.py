@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from loguru import logger
 
 from mesh_bus.audit.verify import check_at_start
-from mesh_bus.bus import aside, learn, oversight, presence, readiness, schedules, service_log, way
+from mesh_bus.bus import aside, claims, learn, losses, oversight, presence, readiness, schedules, service_log, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.chores import Chores
 from mesh_bus.bus.dispatch import Dispatcher
@@ -20,7 +20,7 @@ from mesh_bus.bus.questions import asks
 from mesh_bus.bus.watcher import Notice
 from mesh_bus.config.home import Home
 from mesh_bus.config.live import LiveConfig
-from mesh_bus.errors import MeshError
+from mesh_bus.errors import Damaged, MeshError
 from mesh_bus.memos import files
 from mesh_bus.sandbox.processes import end_sessions
 
@@ -48,6 +48,7 @@ class Daemon:
         if config.broken:
             raise MeshError("\n".join(config.broken))
         check_at_start(home)
+        claims.refuse_a_copy(config)
         end_sessions(home.marker())
         self.bus, self.once = Bus(config, clock), once
         self.bus.store.drop_torn()
@@ -87,7 +88,7 @@ class Daemon:
             self.link.close()
             self.intake.watcher.close()
             self.dispatcher.close()
-            with suppress(OSError):
+            with suppress(OSError, Damaged):
                 self._tend_questions()
             problem = self.chores.close()
             self.bus.store.close()
@@ -166,6 +167,8 @@ class Daemon:
         bus = self.bus
         with bus.transaction():
             learn.learn_nodes(bus)
+            nodes = bus.config.registry.nodes.keys()
+            losses.mind_claims(bus, nodes if self._new_config else nodes & self.intake.absent)
             if self._new_config:
                 learn.reconsider(bus)
                 bus.ledger.touched.update(bus.ledger.open)

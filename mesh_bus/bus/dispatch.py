@@ -11,7 +11,7 @@ from loguru import logger
 
 from mesh_bus.adapters.models import Models
 from mesh_bus.audit.record import Record
-from mesh_bus.bus import aside, corrections, leash, node_git, pruning, settle
+from mesh_bus.bus import aside, claims, corrections, leash, losses, node_git, pruning, settle
 from mesh_bus.bus.briefing import brief
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.leash import Leash
@@ -159,6 +159,9 @@ class Dispatcher:
 
     def _start(self, now: Leash, record: Record, node: str) -> Assignment | None:
         bus, session = self.bus, new_id()
+        losses.mind_claims(bus, [node])
+        if not record.queued:
+            return None
         agent = now.agent_for(node) or "" if needs_agent(bus, record) else "mesh-bus"
         if full := now.thread_is_full(record, node):  # another node's session has just taken the last place
             restate(bus, record, holds={"thread": full})
@@ -183,8 +186,10 @@ class Dispatcher:
     def _do(self, job: _Job, work: Callable[[], None]) -> None:
         try:
             work()
-        except Exception:
-            logger.exception("A session could not be settled, and will be taken for interrupted")
+        except Exception as error:
+            logger.opt(exception=not isinstance(error, MeshError)).error(
+                "A session could not be settled, and will be taken for interrupted: {}", error
+            )
         finally:
             job.done.set()
             self.wake()
@@ -192,6 +197,7 @@ class Dispatcher:
     def _work(self, assignment: Assignment, stop: threading.Event) -> None:
         bus, node, session = self.bus, assignment.node.name, assignment.session
         try:
+            claims.advance(bus.store, assignment.node)
             pruning.drop_void_session(bus, assignment.memo)
             os.makedirs(assignment.folder)
             node_git.pull(bus, node)

@@ -3,7 +3,7 @@
 import os
 
 from mesh_bus.audit.record import Record
-from mesh_bus.bus import folders, way
+from mesh_bus.bus import claims, folders, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.standing import LEASH, SETBACKS, restate, setbacks
 from mesh_bus.config.registry import Node
@@ -23,13 +23,18 @@ def learn_nodes(bus: Bus) -> None:
         if known and known["path"] == str(node.path) and known.get("organization") != node.organization:
             bus.store.record("organization_changed", None, node.name, organization=node.organization)
         if known is None or known["path"] != str(node.path):
-            if not folders.trouble(node, known=False) and _opens(node):
+            if not folders.trouble(node, known=False) and _opens(node) and claims.take(bus.store, node, is_new=True):
                 _learn(bus, node, "node_learned", auto, _unread(bus, node))
         elif known["auto"] != auto and not folders.trouble(node, known=True):
             # The bus may have been down: files older than the switch were waiting then, and newer ones were not.
             switched = os.stat(bus.home.mesh).st_ctime_ns if auto != "nothing" and bus.home.mesh.exists() else 0
             waiting = [path for path in _unread(bus, node) if _changed_at(path) <= switched]
             _learn(bus, node, "autonomy_changed", auto, [*known["backlog"], *waiting])
+
+
+def learn_again(bus: Bus, node: Node) -> None:
+    """Take whatever is in a known node for backlog."""
+    _learn(bus, node, "node_learned", bus.totals.nodes[node.name]["auto"], _unread(bus, node))
 
 
 def _changed_at(path: str) -> int:

@@ -8,10 +8,10 @@ from operator import attrgetter
 from typing import Any
 
 from mesh_bus import disk
-from mesh_bus.audit import history, reading
+from mesh_bus.audit import marks, reading, soundness
 from mesh_bus.audit.record import CLOSED, OPEN
 from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import folders, notify_state, presence, sync_state
+from mesh_bus.bus import claims, folders, notify_state, presence, sync_state
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.link import news
 from mesh_bus.bus.views import row
@@ -44,12 +44,15 @@ def status(home: Home) -> dict[str, Any]:
     oldest = first and row(first, totals, daemon_up=daemon_up)
     early = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.archived_early()]
     unread, other, conflicts = _files(bus)
-    problems = [*problems_in(bus), *(f"Memo {each['id']} was archived early: {each['path']}" for each in early)]
+    damage = soundness.problems(home)
+    problems = list(dict.fromkeys([*damage, *problems_in(bus)]))
+    problems += (f"Memo {each['id']} was archived early: {each['path']}" for each in early)
     remedy = "merge it into the original or rename it, or else delete it"
     problems += (f"{path} is a sync tool's conflict copy, and is not read: {remedy}." for path in conflicts)
     if strays:
         problems.append(f"Session processes with no record are alive ({strays}): `mesh-bus stop` ends them.")
     return {
+        "home": str(home.root),
         "daemon": "running" if daemon_up else "stopped",
         "paused": EVERY_NODE in totals.paused,
         "paused_nodes": sorted(totals.paused.keys() - {EVERY_NODE}),
@@ -65,6 +68,7 @@ def status(home: Home) -> dict[str, Any]:
         "nodes": len(bus.config.registry.nodes),
         "remote_nodes": news.summary(bus.config),
         "audit_lag": _lag(bus),
+        "audit_damaged": bool(damage),
         "oldest_waiting": oldest,
         "archived_early": early,
         "unread": unread,
@@ -87,7 +91,7 @@ def spend(bus: Bus) -> dict[str, Any]:
 
 def _lag(bus: Bus) -> dict[str, float]:
     """The journal's lines that git does not have yet, and the age of the oldest."""
-    committed = history.progress(bus.home).committed.seq
+    committed = marks.progress(bus.home).committed.seq
     lines = max(bus.store.position.seq - committed, 0)
     first = next(reading.newest_first(bus.home.audit, f'{{"seq":{committed + 1},', committed), None) if lines else None
     age = bus.store.clock() - datetime.fromisoformat(first["time"]).timestamp() if first else 0
@@ -116,9 +120,11 @@ def problems_in(bus: Bus) -> Iterator[str]:
     totals = bus.totals
     yield from bus.config.problems
     for node in bus.config.registry.nodes.values():
-        if trouble := folders.trouble(node, known=node.name in totals.nodes):
+        if trouble := folders.trouble(node, known=node.name in totals.nodes) or claims.rival(bus.home, node):
             yield f"{trouble}."
-    if problem := history.progress(bus.home).problem:
+    if soundness.is_suspect(bus.home):
+        yield from soundness.problems(bus.home)
+    if problem := marks.progress(bus.home).problem:
         yield f"The audit is not being committed: {problem}"
     if bus.config.mesh.sync:
         yield from sync_state.problems(bus.home)

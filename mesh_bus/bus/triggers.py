@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from mesh_bus.audit import history
+from mesh_bus.audit import history, soundness
 from mesh_bus.audit.record import CLOSED, Approval, Record
 from mesh_bus.audit.store import Store
 from mesh_bus.audit.totals import EVERY_NODE
@@ -17,7 +17,7 @@ from mesh_bus.bus.scan import Scan
 from mesh_bus.bus.standing import approvable, restate, setbacks
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
-from mesh_bus.errors import GitError, MeshError, Unreadable
+from mesh_bus.errors import Damaged, GitError, MeshError, Unreadable
 from mesh_bus.memos import files
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.memo import parse
@@ -40,14 +40,20 @@ def opened(home: Home, *, needs_config: bool = True) -> Iterator[Bus]:
     config = load(home)
     if needs_config and not config.usable:
         raise MeshError("\n".join(config.broken))
-    bus = Bus(config)
+    try:
+        if needs_config:  # `pause` and `stop` must work for as long as the journal takes lines
+            soundness.require(home)
+        bus = Bus(config)
+    except Damaged:
+        presence.wake(home)  # a daemon that cannot go on ends its sessions at once
+        raise
     with closing(bus.store):
         yield bus
         presence.wake(home)
         if not presence.is_running(home):
             bus.store.rotate()
             bus.store.checkpoint()
-            with suppress(GitError):  # `status` shows it, and the next commit makes up for it
+            with suppress(GitError, Damaged):  # `status` shows it, and the next commit makes up for it
                 history.commit(home)
 
 

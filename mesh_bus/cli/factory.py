@@ -65,7 +65,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Register an existing project as a node, and offer it the files that it lacks. Overwrites nothing."""
-    from mesh_bus.bus import setup
+    from mesh_bus.bus import claims, setup
     from mesh_bus.errors import MeshError
     from mesh_bus.nodes import factory
 
@@ -88,6 +88,8 @@ def add(
         tell(f"Added {added}." + (f" Its {backlog} memo(s) are backlog, which never runs unasked." if backlog else ""))
     if not (node := setup.node_at(place, path)):
         raise MeshError(f"{path} has left the registry again. Add it once more.")
+    if rival := claims.rival(place, node):
+        tell(f"{rival}.")
     files = setup.lacking(place, node, kind)
     if files and scaffold is None:
         tell(f"It lacks {', '.join(files)}. All are optional.")

@@ -81,10 +81,11 @@ def doctor(
     home: HomeOption = None,
     as_json: Json = False,
 ) -> None:
-    """Check config, paths, keys, sandbox, overlay, programs, git and inotify. Exits 1 if something needs mending."""
+    """Check config, paths, keys, sandbox, overlay, programs, audit, git and inotify. Exits 1 if any needs mending."""
     from mesh_bus.service.doctor import examine
 
     def tell(result: dict[str, Any]) -> None:
+        show.say(f"The home is {result['home']}.")
         for found in result["checks"]:
             show.say(f"{found['level']:<8} {found['check']:<9} {found['text']}")
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mesh_bus.audit.telling import tells as tells
@@ -30,13 +31,14 @@ def report(value: T, as_json: bool, for_people: Callable[[T], None]) -> None:
         for_people(value)
 
 
-def memos(rows: Sequence["Row"]) -> None:
+def memos(rows: Sequence["Row"], home: Path) -> None:
     cells = [(r["id"], r["state"], r["from"] or "-", r["to"] or "-", r["subject"] or "-", r["reason"]) for r in rows]
     head = ("ID", "STATE", "FROM", "TO", "SUBJECT", "REASON")
     if not cells:
-        say("No memos.")
+        say(f"No memos in {home}.")
     elif sys.stdout.isatty() and len(cells) <= _TABLE_ROWS:
         _table(head, cells)
+        say(f"\nIn {home}.")
     else:  # a line for each memo, as grep wants it
         widths = [min(max(len(row[n]) for row in (head, *cells)), 40) for n in range(5)]
         say("\n".join("  ".join((*map(str.ljust, row, widths), " ".join(row[5].split()))) for row in (head, *cells)))
@@ -103,8 +105,10 @@ def status(now: dict[str, Any]) -> None:
     doing = f"{now['running']} session(s)" if now["running"] else "idle"
     money = "unpriced" if spend["usd"] is None else f"${spend['usd']:.2f} of ${spend['usd_per_month']:g}"
     unpriced = f" ({spend['unpriced_tokens']:,} of them unpriced)" if spend["usd"] and spend["unpriced_tokens"] else ""
+    behind = f"{lag['lines']} lines not committed, for {lag['seconds']} s"
     pairs(
         [
+            ("Home", now["home"]),
             ("Daemon", f"running, {doing}" if now["daemon"] == "running" else "stopped (`mesh-bus run` starts it)"),
             ("Paused", "everything" if now["paused"] else ", ".join(now["paused_nodes"])),
             *(
@@ -119,7 +123,7 @@ def status(now: dict[str, Any]) -> None:
             ("Other files", f"{now['other_files']} in memo folders, left alone" if now["other_files"] else None),
             ("Oldest waiting", oldest and f"{oldest['id']} since {when(oldest['since'])}: {oldest['subject']}"),
             ("Spend", f"{money} in {spend['month']}; {spend['tokens']:,} tokens{unpriced}"),
-            ("Audit", f"{lag['lines']} lines not committed, for {lag['seconds']} s" if lag["lines"] else "committed"),
+            ("Audit", "damaged" if now["audit_damaged"] else behind if lag["lines"] else "committed"),
             *(("Problem", problem) for problem in now["problems"]),
         ]
     )

@@ -16,7 +16,9 @@ from mesh_bus.errors import Damaged, MeshError
 from mesh_bus.text import printable, some
 
 app = typer.Typer()
-audit = typer.Typer(help="Check or export the audit.", epilog="Example: mesh-bus audit verify", no_args_is_help=True)
+audit = typer.Typer(
+    help="Check, repair or export the audit.", epilog="Example: mesh-bus audit verify", no_args_is_help=True
+)
 app.add_typer(audit, name="audit")
 
 
@@ -25,7 +27,8 @@ def status(home: HomeOption = None, as_json: Json = False) -> None:
     """Show what is running and on whose word, the spend, and any problems."""
     from mesh_bus.bus.status import status
 
-    show.report(status(Home.existing(home)), as_json, show.status)
+    show.report(now := status(Home.existing(home)), as_json, show.status)
+    raise typer.Exit(1 if now["audit_damaged"] else 0)
 
 
 @app.command("list", epilog="Example: mesh-bus list --all")
@@ -35,9 +38,11 @@ def list_memos(
     as_json: Json = False,
 ) -> None:
     """List the open memos, each with the reason for its state."""
+    from mesh_bus.audit import soundness
     from mesh_bus.bus.views import rows
 
-    show.report(rows(Home.existing(home), everything=everything), as_json, show.memos)
+    soundness.require(place := Home.existing(home))
+    show.report(rows(place, everything=everything), as_json, lambda found: show.memos(found, place.root))
 
 
 @app.command(epilog="Example: mesh-bus explain draft.md")
@@ -102,7 +107,7 @@ def log(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list; with -f, an object a line.")] = False,
 ) -> None:
     """Print the journal."""
-    from mesh_bus.audit import reading
+    from mesh_bus.audit import reading, soundness
     from mesh_bus.audit.store import Store
     from mesh_bus.bus import views
 
@@ -114,8 +119,9 @@ def log(
     lines = (line for line in views.log(place, wanted) if not end or line["seq"] <= end.seq)
     past = list(islice(lines if as_json else filter(show.tells, lines), 20 if follow and last is None else last))[::-1]
     if not end:
-        nothing = "No line matches." if filtered else "Nothing yet."
+        nothing = "No line matches." if filtered else f"Nothing yet in {place.root}."
         show.report(past, as_json, lambda lines: show.say("\n".join(map(show.event, lines)) or nothing))
+        soundness.require(place)
         return
     with suppress(KeyboardInterrupt):
         for source in (past, filter(wanted.takes, reading.follow(place.audit, end))):
@@ -163,3 +169,20 @@ def verify(home: HomeOption = None, as_json: Json = False) -> None:
         raise typer.Exit(1) from None
     sound = "Sound: {lines} lines, {copies} copies of memos, {commits} commits; {uncommitted} lines not committed yet."
     show.report({"ok": True, **found._asdict()}, as_json, lambda result: show.say(sound.format(**result)))
+
+
+@audit.command(epilog="Example: mesh-bus audit repair")
+def repair(home: HomeOption = None, as_json: Json = False) -> None:
+    """Put a damaged or rewound audit back together, from all that is sound in it and in git."""
+    from mesh_bus.bus.repair import Repaired, repair
+
+    def for_people(done: Repaired) -> None:
+        told = [
+            done["restored"] and f"Restored {some(done['restored'])} in audit/.",
+            done["kept_in"] and f"The damaged files are kept in {done['kept_in']}.",
+            done["copies_lost"] and f"{len(done['copies_lost'])} version(s) of memos are lost, and recorded as such.",
+            done["loss"],
+        ]
+        show.say("\n".join(line for line in told if isinstance(line, str) and line) or "Nothing needed repair.")
+
+    show.report(repair(Home.existing(home)), as_json, for_people)

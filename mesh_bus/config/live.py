@@ -9,8 +9,8 @@ from mesh_bus.config.mesh import Mesh
 
 
 class LiveConfig:
-    def __init__(self, home: Home) -> None:
-        self.home = home
+    def __init__(self, home: Home, *, remember: bool = True) -> None:
+        self.home, self._remember = home, remember
         self._files: tuple[Path, ...] = (home.mesh, home.root / Mesh().registry, home.routes)
         self._stamps: list[tuple[int, int, int] | None] = []
 
@@ -19,7 +19,7 @@ class LiveConfig:
 
     def load(self) -> Config:
         self._stamps = list(map(_stamp, self._files))  # first, so that a save during the load is seen next time
-        config = load(self.home, remember=True)
+        config = load(self.home, remember=self._remember)
         self._files = config.files
         return config
 

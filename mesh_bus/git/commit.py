@@ -32,22 +32,31 @@ class Plain(NamedTuple):
     data: bytes
 
 
-def commit_only(folder: Path, paths: Collection[str], message: str) -> str | None:
+def commit_only(folder: Path, paths: Collection[str], message: str, contents: Mapping[str, bytes] = {}) -> str | None:
     """Commit these files as they are on disk, ignored or not. Returns the commit, or None if nothing differed.
 
-    A path behind a link or inside a nested repo is not this repo's file, and is skipped.
+    A path behind a link or inside a nested repo is not this repo's file, and is skipped. The files in `contents` are
+    committed with those bytes, whatever is on disk.
     """
     top, git_dir, prefix = _locate(folder)
     require_idle(top, git_dir)
     branch, parent, parent_tree = head(top)
     present, absent = _sort_out(top, [prefix + _checked(path) for path in paths])
-    if not present and not (absent and parent):
+    if not present and not contents and not (absent and parent):
         return None
 
     plain = _read_plain(top, present)
     others = [path for path in present if path not in plain]
     before = tree_entries(top, parent, others + absent) if parent else {}
     stored = _store(top, others, before)
+    given = {prefix + _checked(path): data for path, data in contents.items()}
+    filtered = attributes(top, given, *CONVERSIONS)
+    for path, data in given.items():
+        if path in filtered or b"\r" in data:
+            blob = git(top, "-c", "core.safecrlf=false", "hash-object", "-w", f"--path={path}", "--stdin", stdin=data)
+            stored[path] = Entry("100644", blob.decode().strip())
+        else:
+            plain[path] = Plain("100644", data)
     commit, tree, streamed = build(top, parent, plain, stored, [path for path in absent if path in before], message)
     entries = {**dict.fromkeys(absent, removal(commit)), **stored, **streamed}
 

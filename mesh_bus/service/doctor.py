@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mesh_bus.adapters import vendor
+from mesh_bus.audit import soundness
 from mesh_bus.bus import folders, notify_send
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.status import problems_in
@@ -46,6 +47,7 @@ class _Warning(str):
 
 def examine(home: Home, checked: Sequence[str] = ()) -> dict[str, Any]:
     config = load(home)
+    damage = soundness.problems(home)
     about_keys = list(_all(_keys(config)))
     # The other checks judge by the environment that the service would have.
     with suppress(OSError):
@@ -57,10 +59,11 @@ def examine(home: Home, checked: Sequence[str] = ()) -> dict[str, Any]:
         "sandbox": (_sandbox(config), "bubblewrap works."),
         "changes": (_changes(config), "Sessions work on an overlay, which this system can mount."),
         "programs": (_programs(config), "The program of every agent and tool is there."),
+        "audit": (iter(damage), "The journal's chain is whole, and no line is missing from its end."),
         "git": (_git(config), "The home and the nodes can take commits."),
         "inotify": (_inotify(config), "There are enough watches."),
         "notify": (_notify(config), f"{len(config.mesh.notify)} URL(s). No message was sent."),
-        "status": (_status(config), "`status` has no other problem."),
+        "status": (_status(config, damaged=bool(damage)), "`status` has no other problem."),
     }
     if checked:
         nodes = [Router(config.registry, config.routes).find(name) for name in checked]
@@ -73,7 +76,7 @@ def examine(home: Home, checked: Sequence[str] = ()) -> dict[str, Any]:
             {"check": check, "level": level, "text": one_line(text, 800)} for level, text in said or [("ok", well)]
         ]
     problems = [row["text"] for row in rows if row["level"] == "problem"]
-    return {"ok": not problems, "problems": problems, "checks": rows}
+    return {"home": str(home.root), "ok": not problems, "problems": problems, "checks": rows}
 
 
 def _all(found: Iterator[str]) -> Iterator[str]:
@@ -229,6 +232,9 @@ def _notify(config: Config) -> Iterator[str]:
             yield f"Entry {number} of `notify:`: {flaw}."
 
 
-def _status(config: Config) -> Iterator[str]:
+def _status(config: Config, *, damaged: bool) -> Iterator[str]:
+    if damaged:
+        yield _Warning("It is not looked at while the audit is damaged.")
+        return
     told = {*config.problems, *_paths(config)}
     yield from (problem for problem in problems_in(Bus(config)) if problem not in told)
