@@ -6,12 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from mesh_bus import disk
-from mesh_bus.audit import commits, journal, marks, soundness
+from mesh_bus.audit import commits, config_files, journal, marks, soundness
 from mesh_bus.audit.commits import Commit
 from mesh_bus.audit.journal import START, Event, Position
 from mesh_bus.audit.marks import Progress
 from mesh_bus.audit.store import copies_in, copy_name, read_copy
 from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
 from mesh_bus.errors import Damaged, GitError
 from mesh_bus.git.commit import commit_only
 from mesh_bus.git.run import git, records
@@ -31,7 +32,7 @@ class _News:
 
 
 def commit(home: Home, also: Collection[str] = (), *, anew: bool = False) -> None:
-    """Commit the journal, the copies that it names, the questions and `also`. A failure shows in `status`.
+    """Commit the journal, the copies and the config that it names, the questions and `also`. `status` shows a failure.
 
     With `anew`, all of the audit is committed and not only what is new, as after a repair.
     """
@@ -71,6 +72,8 @@ def _commit_after(home: Home, last: Commit | None, also: Collection[str]) -> Pos
     also = [*also, *records(git(home.root, "ls-files", "-z", "--others", "--modified", "--", *_ALSO_OURS))]
     paths = [path for path in also if "/." not in path]  # an editor's swap file
     paths += (f"audit/{copy_name(sha)}" for sha in news.copies - spoilt)
+    if news.kinds["config_changed"]:
+        contents |= {path: data for path, data, doubt in config_files.edited(load(home)) if not doubt}
     summary = ", ".join(f"{count} {kind}" for kind, count in news.kinds.most_common(4)) or "files"
     message = f"Audit: {summary}\n\n{commits.TRAILER}: {' '.join(map(str, news.end))}\n"
     if made := commit_only(home.root, paths, message, contents):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from mesh_bus.text import one_line
+from mesh_bus.text import one_line, some
 
 
 def when(time: str) -> str:
@@ -18,9 +18,17 @@ def tells(line: dict[str, Any]) -> bool:
 def told(line: dict[str, Any]) -> str:
     keys = ("subject", "why", "reason", "authority", "problem", "ending", "revision", "tool")
     words = [str(line[key]) for key in keys if line.get(key)]
+    if line["event"] == "config_changed":
+        words.append("; ".join(_setting(key, now, line["before"].get(key)) for key, now in line["settings"].items()))
+    if line["event"] == "audit_repaired":
+        words.append(some(line["files"]))
     if "by" in line:
         words.append(f"by {line['by']}")
     if "tokens" in line:
         usd = "unpriced" if line["usd"] is None else f"${line['usd']:.4f}"
         words.append(f"{line['tokens']:,} tokens, {usd}")
     return one_line(" ".join(words), 400)
+
+
+def _setting(key: str, now: str | None, before: str | None) -> str:
+    return f"{key} {'removed' if now is None else f'= {now}'}" + ("" if before is None else f" (was {before})")

@@ -100,6 +100,7 @@ class Totals:
     to_push: dict[str, bool] = field(default_factory=dict)  # nodes with such a commit since the last attempt
     alerts: dict[str, str] = field(default_factory=dict)  # problems that stand until the same thing next succeeds
     closed: dict[str, int] = field(default_factory=dict)  # by state
+    settings: dict[str, str] = field(default_factory=dict)  # the config, as last journalled
     outbox: dict[str, str] = field(default_factory=dict)  # memo -> the host that the server does not have it for yet
     guests: dict[str, str] = field(default_factory=dict)  # memo -> the host that sent it, until its last receipt
     untold: dict[str, int] = field(default_factory=dict)  # guest -> the line that its next receipt is of
@@ -148,6 +149,8 @@ class Totals:
                 self._pause(node, event)
             case "resumed":
                 self.paused = dict.fromkeys(event["still_paused"], str(event["by"]))
+            case "config_changed":
+                self.settings = {k: v for k, v in (self.settings | event["settings"]).items() if v is not None}
             case "obstacle":
                 self.obstacles[node] = event["reason"]
             case "obstacle_gone":

@@ -10,7 +10,19 @@ from queue import Empty, SimpleQueue
 from loguru import logger
 
 from mesh_bus.audit.verify import check_at_start
-from mesh_bus.bus import aside, claims, learn, losses, oversight, presence, readiness, schedules, service_log, way
+from mesh_bus.bus import (
+    aside,
+    claims,
+    config_changes,
+    learn,
+    losses,
+    oversight,
+    presence,
+    readiness,
+    schedules,
+    service_log,
+    way,
+)
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.chores import Chores
 from mesh_bus.bus.dispatch import Dispatcher
@@ -166,6 +178,7 @@ class Daemon:
         self._soon(self._sweep, SWEEP)
         bus = self.bus
         with bus.transaction():
+            config_changes.note(bus)
             learn.learn_nodes(bus)
             nodes = bus.config.registry.nodes.keys()
             losses.mind_claims(bus, nodes if self._new_config else nodes & self.intake.absent)

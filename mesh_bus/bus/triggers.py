@@ -10,7 +10,7 @@ from mesh_bus.audit import history, soundness
 from mesh_bus.audit.record import CLOSED, Approval, Record
 from mesh_bus.audit.store import Store
 from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import consent, folders, learn, moves, presence, way
+from mesh_bus.bus import config_changes, consent, folders, learn, moves, presence, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.questions import Questions, asks
 from mesh_bus.bus.scan import Scan
@@ -62,6 +62,7 @@ def operation(home: Home, said: str = "", *, needs_config: bool = True) -> Itera
     """A command that is one transaction."""
     with opened(home, needs_config=needs_config) as bus:
         with bus.transaction():
+            config_changes.note(bus)
             if bus.config.usable:
                 learn.learn_nodes(bus)
             bus.ledger.touched.clear()

@@ -45,6 +45,7 @@ class Config:
     problems: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()  # the problems that concern a whole file
     usable: bool = True  # False: a broken file has no good copy, so its rules or limits are unknown
+    sources: tuple[bytes, ...] = field(default=(b"",) * 3, repr=False)  # the bytes in force of each of `files`
     _limits: dict[str, Limits] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
@@ -130,7 +131,7 @@ def load(home: Home, *, remember: bool = False) -> Config:
     routes = reading.read(home.routes, parse_routes)
     problems = (*reading.broken, *registry.problems, *_strangers(home, mesh, registry, routes))
     problems += tuple(_conflict_copies(home.mesh, registry.file, home.routes))
-    return Config(home, mesh, registry, routes, problems, tuple(reading.broken), reading.usable)
+    return Config(home, mesh, registry, routes, problems, tuple(reading.broken), reading.usable, tuple(reading.sources))
 
 
 @dataclass
@@ -139,8 +140,14 @@ class _Reading:
     remember: bool
     broken: list[str] = field(default_factory=list)
     usable: bool = True
+    sources: list[bytes] = field(default_factory=list)
 
     def read(self, file: Path, parse: Callable[[Path, bytes], T], *, required: bool = False) -> T:
+        value, data = self._in_force(file, parse, required=required)
+        self.sources.append(data)
+        return value
+
+    def _in_force(self, file: Path, parse: Callable[[Path, bytes], T], *, required: bool) -> tuple[T, bytes]:
         copy, good = self.copy_of(file), None
         with suppress(OSError):
             good = copy.read_bytes()
@@ -151,16 +158,16 @@ class _Reading:
             self.broken.append(str(error))
             if good:
                 with suppress(ConfigError):
-                    return parse(file, good)
+                    return parse(file, good), good
             self.usable = False
-            return parse(file, b"")
+            return parse(file, b""), b""
         if self.remember and data.strip() and data != good:
             # With a full disk the file itself is still good, and the journal will raise the alarm.
             with suppress(OSError):
                 self.home.make_run()
                 copy.parent.mkdir(exist_ok=True)
                 disk.replace(copy, data, durable=True)
-        return value
+        return value, data
 
     def copy_of(self, file: Path) -> Path:
         # Named for the place, so that one registry's copy never stands in for another's.

@@ -28,6 +28,10 @@ def variables_in(url: str) -> list[str]:
     return [braced or bare for braced, bare in _VARIABLE.findall(url)]
 
 
+def without_variables(text: str) -> str:
+    return _VARIABLE.sub("", text)
+
+
 def expanded(url: str) -> str:
     """A `notify:` URL with its variables filled in."""
     if unset := [name for name in variables_in(url) if not os.environ.get(name)]:

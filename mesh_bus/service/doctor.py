@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mesh_bus.adapters import vendor
-from mesh_bus.audit import soundness
+from mesh_bus.audit import config_files, soundness
 from mesh_bus.bus import folders, notify_send
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.status import problems_in
@@ -211,6 +211,10 @@ def _git(config: Config) -> Iterator[str]:
                 yield _Warning(f"{folder} is not in git, so its sessions' work is not committed: run `git init` there.")
         except MeshError as error:
             yield str(error)
+    for path, _, doubt in config_files.edited(config):
+        if doubt:
+            remedy = "move it into a variable, or commit the file yourself"
+            yield _Warning(f"The bus does not commit {path}, since {doubt} may hold a secret: {remedy}.")
     if (sync := config.mesh.sync) and re.fullmatch(r"[\w-]+", sync.remote):
         if not (root / ".git").exists() or sync.remote not in git(root, "remote").decode().split():
             yield f"`sync:` names a remote that the home lacks: run `git remote add {sync.remote} URL` in {root}."
