@@ -11,6 +11,7 @@ from test_notify import receiver  # noqa: F401
 from mesh_bus.audit.verify import check_at_start, verify
 from mesh_bus.bus import sync_arrivals, sync_review, triggers
 from mesh_bus.bus.bus import Bus
+from mesh_bus.bus.repair import repair
 from mesh_bus.bus.status import status
 from mesh_bus.bus.sync import exchange
 from mesh_bus.config.home import Home
@@ -251,3 +252,16 @@ def test_some_other_repository_is_left_alone(mesh, phone):
     assert not phone.exchange()
     assert "shares no history" in phone.problems()
     assert mesh.git("books", "rev-list", "--count", "main") == "1\n"
+
+
+def test_a_home_that_was_reset_and_repaired_syncs_on_and_takes_no_memo_twice(mesh, phone):
+    mesh.once()
+    phone.pull()
+    noted = mesh.git("home", "rev-parse", "HEAD").strip()
+    phone.push({"memos/incoming/m.md": memo()})
+    mesh.once()
+    mesh.git("home", "reset", "--hard", noted)
+    repair(phone.home)
+    mesh.once()
+    assert (mesh.names("web/incoming"), phone.problems(), phone.in_step()) == (["m.md"], "", True)
+    assert verify(phone.home).uncommitted == 0

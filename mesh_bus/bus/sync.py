@@ -20,6 +20,7 @@ from mesh_bus.git.run import git, is_ancestor
 from mesh_bus.text import one_line
 
 _FETCHED = "refs/mesh-bus/remote"
+_SHARED = "refs/mesh-bus/shared"  # the last commit of this home that the remote took
 _TRIES = 3  # somebody else may push between our pull and our push
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
@@ -54,7 +55,9 @@ def _exchange(bus: Bus, remote: str, brought: list[str]) -> None:
             _pull(bus, remote, branch)
             brought += sync_arrivals.hand_over(bus)
             history.commit(home)
+        ours = branch_tip(home.root)[1]
         if not (refusal := _push(home, remote, branch)):
+            git(home.root, "update-ref", _SHARED, ours)
             return
         if remote_tip(home, remote, branch) == theirs:
             break
@@ -74,6 +77,9 @@ def _pull(bus: Bus, remote: str, branch: str) -> None:
     root = bus.home.root
     git(root, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", remote, f"+{branch}:{_FETCHED}")
     theirs = git(root, "rev-parse", _FETCHED).decode().strip()
+    if is_ancestor(root, _SHARED, theirs) and not is_ancestor(root, _SHARED, "HEAD"):
+        with disk.locked(bus.home.run):  # the branch was reset, and its own commits are no news from the remote
+            merge_as_ours(root, _SHARED, "Sync: join what was pushed before\n")
     base = git(root, "merge-base", "HEAD", theirs, ok=(0, 1)).decode().strip()
     if not base:  # the merge would put the home's files in place of that repository's
         raise GitError(f"{remote} shares no history with the home. Point `sync:` at an empty repository.")
