@@ -159,7 +159,8 @@ class Operator(RuleBasedStateMachine):
             if expected.state != "lost":
                 assert f"{expected.subject}\n" in Path(row["path"]).read_text()
                 paths.add(Path(row["path"]))
-        assert {path for path in self.mesh.root.glob("*/memos/**/*") if path.is_file()} == paths
+        found = {path for path in self.mesh.root.glob("*/memos/**/*") if path.is_file()}
+        assert {path for path in found if path.parent.name != ".mesh-bus"} == paths
         assert len(self.mesh.questions()) == sum(each.node == "web" for each in self.open())
 
     def teardown(self):
