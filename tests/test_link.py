@@ -303,6 +303,7 @@ def test_remote_nodes_are_shown_with_the_age_of_their_news_and_news_is_not_journ
     for mesh in (laptop, server):
         once(mesh)
     hosts.register(laptop, shed=True)
+    triggers.resume(Home(laptop.home), None)  # which journals that change
     lines = len(laptop.events())
     hosts.open_mailbox("shed")
     once(laptop)

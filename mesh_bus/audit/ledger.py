@@ -41,6 +41,8 @@ class Ledger:
         if any(key in event and event[key] != facts[key] for key in _ASKED):
             record.asked, record.unclear = event["seq"], ""
         facts.update({key: event[key] for key in event.keys() & _FIELDS})
+        if record.via and "state" in event:
+            record.stated = event["seq"]
         if event.get("state") in CLOSED:
             record.closed_at = event["time"]
         self._file(record)
@@ -80,6 +82,13 @@ class Ledger:
 
     def get(self, memo: str) -> Record:
         return self.open.get(memo) or self.unsaved.get(memo) or self.index.where("id = ?", memo)[0]
+
+    def known(self, memo: str) -> Record | None:
+        """No memo is ever forgotten, so one that another host sends twice is recognised however late."""
+        try:
+            return self.get(memo)
+        except IndexError:
+            return None
 
     def find(self, prefix: str) -> Record:
         """The memo that a person means by an id or the start of one."""

@@ -81,6 +81,9 @@ class Record:
     leg: Literal["", "queued", "leaving", "sent"] = ""
     share: int = 0  # the sessions of its thread that went with it
     heard: int = 0  # the newest receipt
+    worked: bool = False  # a receipt has said that it had a session there
+    again: bool = False  # it was lost after the server had it
+    stated: int = 0  # of one that came from another host: the line that its newest receipt is of
     notes: str | None = None  # its Completion Notes, if they may cross
     via: str = ""  # the host that sent it
     redirected: bool = False  # by a rule of the host that sends it

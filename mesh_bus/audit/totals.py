@@ -211,6 +211,8 @@ class Totals:
             self.outbox[memo] = event["host"]
         elif event.get("leg") in ("", "sent"):
             self.outbox.pop(memo, None)
+        if event["event"] == "lost":
+            self.outbox[memo] = event["host"]
         if event["event"] == "received" and "via" in event:
             self.guests[memo] = event["via"]
         if "state" in event and memo in self.guests:

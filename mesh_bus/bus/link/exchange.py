@@ -10,7 +10,7 @@ from datetime import date
 from loguru import logger
 
 from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.link import client, inbound, news, outbound, wire
+from mesh_bus.bus.link import client, inbound, news, outbound, tracing, wire
 from mesh_bus.bus.link.client import Connection
 from mesh_bus.bus.link.server_config import KINDS
 from mesh_bus.bus.scanner import Scanner
@@ -19,6 +19,7 @@ from mesh_bus.errors import MeshError
 from mesh_bus.text import one_line
 
 _RETRY = 1.0  # seconds
+_BUSY = 0.1  # seconds between looks at a mailbox that is being emptied
 _LISTEN = 30.0  # seconds for which one request for messages stands
 
 
@@ -29,6 +30,8 @@ class Exchange:
         self._scanner = Scanner()
         self._troubles: dict[str | None, str] = {}  # by host; None is the server
         self._reported: dict[str, float] = {}  # when each host was last sent news
+        self._greeted: set[str] = set()  # the hosts that have been sent news since this one connected
+        self._listed: dict[str, dict[str, int]] = {}  # by host: the memos that it asks after
         self._due: dict[str | None, asyncio.Event] = {None: asyncio.Event()}
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
@@ -78,6 +81,7 @@ class Exchange:
 
     async def _stay(self, connection: Connection) -> None:
         self._reported.clear()
+        self._greeted.clear()
         listeners = (self._listen(connection, kind) for kind in KINDS)
         await _first(connection.lost.wait(), self._dispatch(connection), *listeners)
 
@@ -87,6 +91,7 @@ class Exchange:
                 connection, kind, connection.patience, confirmed=True
             ):
                 pass
+        await self._answer(connection)
         await asyncio.gather(*(self._send(connection, host) for host in self._hosts() - self._troubles.keys()))
 
     def _note(self, host: str | None, trouble: str) -> None:
@@ -121,6 +126,10 @@ class Exchange:
     async def _listen(self, connection: Connection, kind: str) -> None:
         while True:
             await self._receive(connection, kind, _LISTEN)
+            if kind == "news" and self._listed:
+                while await connection.waiting("memos"):  # which the other listener is taking
+                    await asyncio.sleep(_BUSY)
+                await self._answer(connection)
 
     async def _receive(self, connection: Connection, kind: str, seconds: float, *, confirmed: bool = False) -> bool:
         if not (messages := await connection.fetch(kind, seconds)):
@@ -130,12 +139,29 @@ class Exchange:
             self._write(lambda: inbound.take(self.bus, [(client.sender_of(each), each.data) for each in messages]))
         for message in messages if kind == "news" else ():
             with suppress(ValueError):
-                rows, host = wire.ROWS.dump_python(wire.ROWS.validate_json(message.data)), client.sender_of(message)
-                news.keep(self.bus.config.registry, host, message.metadata.timestamp.timestamp(), rows)
-                if host in self._due and host in self._troubles:  # it has a mailbox now
-                    self._due[host].set()
+                report = wire.Report.model_validate_json(message.data)
+                self._take_news(client.sender_of(message), message.metadata.timestamp.timestamp(), report)
         await connection.acknowledge(messages, confirmed=confirmed)
         return True
+
+    def _take_news(self, host: str, at: float, report: wire.Report) -> None:
+        news.keep(self.bus.config.registry, host, at, wire.ROWS.dump_python(report.rows))
+        if report.handed_over:
+            self._listed[host] = report.handed_over
+        if report.is_first:
+            self._reported.pop(host, None)
+        if host in self._due and (report.is_first or host in self._troubles):  # it has a mailbox now
+            self._due[host].set()
+
+    async def _answer(self, connection: Connection) -> None:
+        """Only with an empty mailbox: a memo that is still in it would be taken for lost."""
+        while self._listed:
+            host, listed = self._listed.popitem()
+            with self.bus.transaction():
+                messages = tracing.answers(self.bus, host, listed)
+            with suppress(*client.FAILURES):  # its next report asks again
+                if messages:
+                    await connection.publish("memos", host, messages)
 
     # Out.
 
@@ -192,6 +218,7 @@ class Exchange:
             if not await self._publish(connection, "news", host, [self._news(host, connection.largest)]):
                 return
             self._reported[host] = time.monotonic()
+            self._greeted.add(host)
             self._note(host, "")
         while batch.messages or host in self._owed():
             await self._current()
@@ -221,9 +248,11 @@ class Exchange:
         for row in rows:
             if not self.bus.router.may_answer(row.node, None, host):
                 row.evidence, row.focus, row.next_actions = "The details stay in its organization.", None, []
-        while len(message := wire.ROWS.dump_json(rows)) > largest // 2:
+        while len(wire.ROWS.dump_json(rows)) > largest // 2:
             rows = rows[: len(rows) * 3 // 4]
-        return message
+        with self.bus.store.lock:
+            listed = tracing.handed_over(self.bus, host)
+        return wire.Report(rows=rows, handed_over=listed, is_first=host not in self._greeted).model_dump_json().encode()
 
 
 async def _first(*work: Coroutine[None, None, object]) -> None:

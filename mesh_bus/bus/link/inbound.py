@@ -6,8 +6,8 @@ Every function here runs inside a transaction, and a message is acknowledged onl
 from mesh_bus.audit.record import CLOSED, Record
 from mesh_bus.bus import folders, moves, way
 from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.link import outbound
-from mesh_bus.bus.link.wire import Parcel, Receipt, unpack
+from mesh_bus.bus.link import outbound, tracing
+from mesh_bus.bus.link.wire import Missing, Parcel, Receipt, unpack
 from mesh_bus.memos import files
 from mesh_bus.routing.decide import Origin
 from mesh_bus.sessions.secrets import scrub
@@ -24,10 +24,13 @@ def _take(bus: Bus, host: str, message: bytes) -> None:
     except ValueError:
         _refuse(bus, host, "a message that is neither a memo nor a receipt")
         return
-    known = _known(bus, head.id)
-    if isinstance(head, Receipt):
-        if known and known.away and known.host == host and known.state not in CLOSED and head.seq > known.heard:
-            _hear(bus, known, head)
+    known = bus.ledger.known(head.id)
+    if isinstance(head, Missing):
+        tracing.send_again(bus, host, head)
+    elif isinstance(head, Receipt):
+        if known and known.away and known.host == host and known.state not in CLOSED:
+            if head.seq > known.heard or head.replaces == known.heard:
+                _hear(bus, known, head)
     elif not known:
         _arrive(bus, host, head, body)
     elif known.via != host:
@@ -36,14 +39,6 @@ def _take(bus: Bus, host: str, message: bytes) -> None:
 
 def _refuse(bus: Bus, host: str, what: str) -> None:
     bus.store.record("link_refused", problem=f"Host {host} sent {what}.")
-
-
-def _known(bus: Bus, memo: str) -> Record | None:
-    """The ledger forgets no memo, so a redelivery is recognised however late it comes."""
-    try:
-        return bus.ledger.get(memo)
-    except IndexError:
-        return None
 
 
 def _arrive(bus: Bus, host: str, parcel: Parcel, data: bytes) -> None:
@@ -59,6 +54,8 @@ def _arrive(bus: Bus, host: str, parcel: Parcel, data: bytes) -> None:
     facts |= {flag: True for flag in ("cc", "waits", "redirected", "by_hand") if getattr(parcel, flag)}
     if parcel.backlog:
         facts["unasked"] = f"It is backlog on host {host}"
+    if parcel.worked:
+        facts["unasked"] = f"Host {host} has sent it again, and it had a session here that the journal has lost"
     record = way.receive(bus, parcel.id, Origin("link"), data, **facts)
     if not record.path and record.state not in CLOSED:
         _park(bus, record, data)
@@ -78,7 +75,8 @@ def _hear(bus: Bus, record: Record, receipt: Receipt) -> None:
     reason = scrub(bus.config.mesh, f"On host {record.host} ({state}): {receipt.reason}")
     if receipt.state not in CLOSED:
         # It stays `waiting` here: what it needs, only the operator of that host can give.
-        bus.store.record("receipt", record.id, record.node, heard=receipt.seq, reason=reason)
+        worked = record.worked or receipt.worked
+        bus.store.record("receipt", record.id, record.node, heard=receipt.seq, reason=reason, worked=worked)
         return
     notes = receipt.notes and scrub(bus.config.mesh, receipt.notes)
     facts = {"heard": receipt.seq, "notes": notes, "share": max(record.share - receipt.unused, 0)}

@@ -1,7 +1,8 @@
 """Leaving this host. The journal is the outbox: a memo is `queued`, then `leaving`, then `sent`.
 
 From `leaving` on, its bytes and its share are fixed, because the server may have it whether or not it says so.
-It is published again until the server acknowledges it. Every function here runs inside a transaction.
+It is published again until the server acknowledges it, and is `leaving` once more if it is lost after that.
+Every function here runs inside a transaction.
 """
 
 from contextlib import suppress
@@ -59,7 +60,7 @@ def gather(bus: Bus, host: str, largest: int) -> Batch:
         if batch.full:
             break
         record = bus.ledger.get(memo)
-        batch.add(pack(_receipt(bus, record)))
+        batch.add(pack(receipt(bus, record, totals.untold[memo])))
         batch.told[memo] = totals.untold[memo]
         if record.state in CLOSED:
             batch.closed.append(memo)
@@ -93,12 +94,13 @@ def _parcel(bus: Bus, record: Record, largest: int) -> bytes | None:
         waits=bool(record.waiter),
         backlog=bool(record.unasked),
         redirected=record.redirected,
-        by_hand=record.place == "incoming",
+        by_hand=record.place == "incoming" or record.again,  # its file may have outlived that host's journal
+        worked=record.worked,
     )
     return pack(head, data)
 
 
-def _receipt(bus: Bus, record: Record) -> Receipt:
+def receipt(bus: Bus, record: Record, seq: int, replaces: int | None = None) -> Receipt:
     if record.state in CLOSED and not record.unused and (unused := allowance.unused(bus, record)):
         bus.store.record("gave_back", record.id, record.node, unused=unused, allowance=record.allowance - unused)
     # A reason can quote what a session wrote, so once one has run it crosses only where a reply could.
@@ -107,11 +109,13 @@ def _receipt(bus: Bus, record: Record) -> Receipt:
     notes = threads.notes_of(bus, record) if record.state == "done" else ""
     return Receipt(
         id=record.id,
-        seq=bus.totals.untold[record.id],
+        seq=seq,
         state=record.state,
         reason=record.reason if open_to_sender or not record.sessions else "The reason stays in its organization.",
         notes=scrub(bus.config.mesh, notes) if open_to_sender else None,
         unused=record.unused,
+        worked=bool(record.sessions),
+        replaces=replaces,
     )
 
 

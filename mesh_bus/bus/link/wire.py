@@ -8,6 +8,7 @@ from mesh_bus.audit.record import State
 from mesh_bus.text import one_line, printable
 
 NOTES = 20_000  # characters
+LISTED = 10_000  # memos in one report
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -30,6 +31,7 @@ class Parcel(BaseModel):
     backlog: bool = False
     redirected: bool = False  # a rule chose its recipient, and that happens once
     by_hand: bool = False  # it was found in an inbox, and a person may have put it in this recipient's too
+    worked: bool = False  # it is sent again, and had had a session on the host that has lost it
 
 
 class Receipt(BaseModel):
@@ -42,6 +44,16 @@ class Receipt(BaseModel):
     reason: Line
     notes: Annotated[str, AfterValidator(lambda text: printable(text[:NOTES]))] | None = None  # None: withheld
     unused: Count = 0  # of its allowance
+    worked: bool = False  # it has had a session
+    replaces: Count | None = None  # a receipt that it outranks whatever its `seq`, as that journal may be an older one
+
+
+class Missing(BaseModel):
+    """A host does not have a memo that its sender has listed."""
+
+    kind: Literal["missing"] = "missing"
+    id: Id
+    heard: Count  # as listed, so that a late answer changes nothing
 
 
 class Row(BaseModel):
@@ -55,15 +67,24 @@ class Row(BaseModel):
     next_actions: Annotated[list[Line], AfterValidator(lambda actions: actions[:3])]
 
 
+class Report(BaseModel):
+    """A host's news for another. The server keeps only the latest."""
+
+    rows: list[Row]
+    handed_over: Annotated[dict[Id, Count], Field(max_length=LISTED)]  # see tracing.py
+    is_first: bool  # since it connected, so it may have lost something and wants a report in return
+
+
+Head = Parcel | Receipt | Missing
 ROWS = TypeAdapter(list[Row])
-_HEAD: TypeAdapter[Parcel | Receipt] = TypeAdapter(Annotated[Parcel | Receipt, Field(discriminator="kind")])
+_HEAD: TypeAdapter[Head] = TypeAdapter(Annotated[Head, Field(discriminator="kind")])
 
 
-def pack(head: Parcel | Receipt, body: bytes = b"") -> bytes:
+def pack(head: Head, body: bytes = b"") -> bytes:
     return b"%s\n%s" % (head.model_dump_json().encode(), body)
 
 
-def unpack(message: bytes) -> tuple[Parcel | Receipt, bytes]:
+def unpack(message: bytes) -> tuple[Head, bytes]:
     """Raises ValueError for anything else."""
     head, _, body = message.partition(b"\n")
     return _HEAD.validate_json(head), body
