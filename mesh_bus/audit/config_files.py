@@ -7,7 +7,7 @@ from mesh_bus.config.load import Config
 from mesh_bus.config.settings import doubt
 from mesh_bus.git.blobs import checked_out
 from mesh_bus.git.commit import tip, tree_entries
-from mesh_bus.git.run import git, records
+from mesh_bus.git.run import git, records, terminated
 
 
 class Edited(NamedTuple):
@@ -26,9 +26,9 @@ def edited(config: Config) -> Iterator[Edited]:
     }
     if not inside or not (root / ".git").exists():
         return
-    paths = records(git(root, "ls-files", "-z", "--others", "--modified", "--exclude-standard", "--", *inside))
-    committed = tree_entries(root, head, paths) if paths and (head := tip(root)) else {}
-    for path in sorted(inside.keys() & paths):
-        file, data = inside[path]
+    committed = tree_entries(root, head, inside) if (head := tip(root)) else {}
+    ignored = records(git(root, "check-ignore", "--no-index", "-z", "--stdin", stdin=terminated(inside), ok=(0, 1)))
+    for path, (file, data) in inside.items():
         before = checked_out(root, path, committed[path].blob) if path in committed else b""
-        yield Edited(path, data, doubt(file, data, before))
+        if data != before and path not in ignored:
+            yield Edited(path, data, doubt(file, data, before))

@@ -69,8 +69,10 @@ def _commit_after(home: Home, last: Commit | None, also: Collection[str]) -> Pos
         contents[f"audit/{journal.segment_name(first) if is_full else journal.CURRENT}"] = data
     spoilt = {sha for sha in news.copies if read_copy(home, sha) is None}
     _mind_damage(home, spoilt)
-    also = [*also, *records(git(home.root, "ls-files", "-z", "--others", "--modified", "--", *_ALSO_OURS))]
-    paths = [path for path in also if "/." not in path]  # an editor's swap file
+    # Not `ls-files --modified`, which looks at every copy of a memo whatever paths it is given.
+    new = records(git(home.root, "ls-files", "-z", "--others", "--", *_ALSO_OURS))
+    changed = records(git(home.root, "diff-files", "-z", "--name-only", "--", *_ALSO_OURS))
+    paths = [path for path in (*also, *new, *changed) if "/." not in path]  # an editor's swap file
     paths += (f"audit/{copy_name(sha)}" for sha in news.copies - spoilt)
     if news.kinds["config_changed"]:
         contents |= {path: data for path, data, doubt in config_files.edited(load(home)) if not doubt}
