@@ -67,6 +67,7 @@ def load(kind: type[T], file: Path) -> T | None:
 def save(value: object, file: Path, *, durable: bool = False) -> None:
     """For a dataclass. Not by pydantic, which refuses the file names that are not UTF-8."""
     file.parent.mkdir(parents=True, exist_ok=True)
+    disk.sweep_drafts(file.parent)
     disk.replace(file, json.dumps(vars(value), default=sorted).encode(), durable=durable)
     if durable:
         disk.sync([file.parent])
