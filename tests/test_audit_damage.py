@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from conftest import Mesh, memo, until
@@ -274,3 +275,12 @@ def test_a_home_whose_files_go_through_a_filter_is_committed_and_repaired_throug
     repair(home)
     assert json.loads((mesh.home / CURRENT).read_text().splitlines()[-1])["lines_lost"] == []
     assert verify(home).copies == 1
+
+
+def test_with_no_git_left_to_repair_from_the_loss_is_recorded_and_the_home_goes_on(used):
+    home = Home(used.home)
+    shutil.rmtree(home.root / ".git")
+    change(full(used, 1), b"Number 1", b"Number 8")
+    done = repair(home)
+    assert done["loss"] and any(b"Number 4" in file.read_bytes() for file in Path(done["kept_in"]).iterdir())
+    assert (verify(home).uncommitted, status(home)["paused"], repair(home)["loss"]) == (0, True, None)

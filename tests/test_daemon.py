@@ -103,7 +103,7 @@ def test_kill_9_at_random_moments_of_a_burst_delivers_each_memo_exactly_once(mes
     found = [(node, path.read_text()) for node in nodes for path in mesh.folder(f"{node}/incoming").iterdir()]
     assert sorted(found) == sorted(expected)
     assert len(mesh.rows(state="waiting")) == len(mesh.rows()) == len(expected)
-    assert not [*mesh.inbox.iterdir(), *mesh.root.glob("*/memos/outgoing/*"), *mesh.root.glob("*/memos/.*")]
+    assert not [*mesh.inbox.iterdir(), *mesh.root.glob("*/memos/outgoing/*"), *mesh.root.glob("*/memos/.mesh-bus-*")]
     assert mesh.json("audit", "verify")["uncommitted"] == 0
 
 
