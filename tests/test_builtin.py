@@ -144,10 +144,10 @@ def altered(reply, change):
 
 
 @every_wire
-def test_tool_calls_run_in_order_and_none_after_the_session_ends(work, session, wire):
+def test_tool_calls_run_in_order_but_for_finish_which_runs_last(work, session, wire):
     script = steps([call("echo", text="a"), call("echo", text="ü")], [FINISH, call("echo", text="late")])
     first, second = work(script, wire)
-    assert session.calls == [("echo", {"text": "a"}), ("echo", {"text": "ü"}), ("finish", {})]
+    assert session.calls == [*(("echo", {"text": text}) for text in ("a", "ü", "late")), ("finish", {})]
     assert (first.wire, first.key, first.tools) == (wire, KEY, ["echo", "finish"])
     assert (second.system, second.prompt, second.results) == (session.instructions, session.request, ["a", "ü"])
     assert [kind for kind, _ in session.notes] == ["reply", "reply"]

@@ -49,7 +49,7 @@ def test_send_takes_a_copy_of_a_file(mesh):
 
 
 def test_memo_text_reaches_the_terminal_as_text(mesh):
-    mesh.drop(memo(subject="[bold]Hi[/] \x1b]0;title\x07 {x}", sender="\x1b[2Jsomeone"))
+    mesh.drop(memo(subject="[bold]Hi[/] \x1b]0;title\x07 {x}", sender="Dana (\x1b[2J)"))
     mesh.once()
     for words in (["list"], ["log"], ["status"], ["explain", mesh.only()["id"]]):
         shown = mesh.cli(*words)

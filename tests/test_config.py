@@ -108,11 +108,11 @@ def test_a_bad_entry_stops_no_other_node(root: Path) -> None:
     (root / "link").symlink_to("a")
     registry = """\
 projects:
-  good: {path: a, colour: green}
+  good: {path: a, colour: green, organization: o}
   pathless: {tags: [x]}
   good: {path: b}
-  GOOD: {path: c}
-  twin: {path: link}
+  GOOD: {path: c, organization: o}
+  twin: {path: link, organization: o}
   twice: {path: d, path: e}
   ../out: {path: f}
   last: ~/nowhere

@@ -90,7 +90,7 @@ class Story:
         assert mesh.git("home", "status", "--porcelain", "audit/journal.jsonl", "questions") == ""
         names = (f"{folder}/{name}" for folder, _, names in os.walk(mesh.root) for name in names)
         litter = [name for name in names if name.endswith((".tmp", ".part", ".old", ".lock"))]
-        assert [name for name in litter if "/.run/sessions/" not in name] == []
+        assert [name for name in litter if "/.run/sessions/" not in name and "/.run/changes/" not in name] == []
 
 
 class Routing:

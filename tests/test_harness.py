@@ -130,9 +130,8 @@ def test_a_correction_is_in_every_later_prompt_and_a_drafted_skill_only_once_app
 
 
 def command_agent(mesh, script, **policy):
-    tick = (
-        "sed -i 's/\\[ \\]/[x]/' memos/incoming/*.md; printf '\\n## Completion Notes\\nDone.\\n' >> memos/incoming/*.md"
-    )
+    notes = "printf '\\n## Completion Notes\\nDone.\\n%s\\n' $RANDOM$RANDOM >> memos/incoming/*.md"
+    tick = f"sed -i 's/\\[ \\]/[x]/' memos/incoming/*.md; {notes}"
     mesh.config["agents"]["sh"] = {"command": ["bash", "-c", f"{script}; {tick}"]}
     mesh.config["nodes"]["web"] = {"agent": "sh", "autonomy": "auto", **policy}
     mesh.save()

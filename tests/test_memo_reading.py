@@ -93,7 +93,7 @@ def test_a_draft_is_a_draft_wherever_the_headers_say_so() -> None:
 
 
 def test_priorities_sort_with_unknown_ones_as_normal() -> None:
-    assert 0 == rank("urgent") < rank("🔴 High (today)") < rank("") == rank("whenever") < rank("low")
+    assert 0 == rank("urgent") < rank("🔴 High (today)") < rank("") == rank("blue") < rank("low")
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))

@@ -86,7 +86,8 @@ def test_an_environment_that_a_session_wrote_opens_nothing_else(shop, aim):
     if aim != "HOME/.ssh":
         shop.mesh.write(folder / "lib/python3.12/os.py", "TOPSECRET")
     shop.work(
-        f"mkdir -p .venv/bin; echo 'home = {folder}/bin' > .venv/pyvenv.cfg; ln -s {folder}/bin/python3 .venv/bin/python"
+        f"mkdir -p .venv/bin; echo 'home = {folder}/bin' > .venv/pyvenv.cfg; "
+        f"ln -s {folder}/bin/python3 .venv/bin/python"
     )
     assert "TOPSECRET" not in said(shop, f"cat .venv/bin/python; grep -rs TOP {folder}")
 

@@ -1,5 +1,7 @@
 """The built-in agent: a loop of model calls and tool calls, on any model that LiteLLM reaches."""
 
+import re
+
 from mesh_bus.adapters.asking import ask
 from mesh_bus.adapters.contract import Failed, Harness
 from mesh_bus.adapters.history import History
@@ -9,6 +11,11 @@ from mesh_bus.config.agents import Agent
 
 WARN_AT, FAIL_AT = 3, 6  # turns in a row with the same calls and the same results
 _REPEATING = "\n\nYou have done exactly this {} times in a row, with the same result. Do something else, or finish."
+_FAILURE = re.compile(r"Error: |Exit code (?!0\.)")
+_TOO_SOON = (
+    "Not finished: another call in this reply failed. Read its result and mend that, then call finish again. "
+    "If it cannot be mended, call finish with blocked=true."
+)
 _UNFINISHED = {
     "empty": "No reply came from you. Go on with the work, using the tools.",
     "length": "Your reply was cut off at its length limit. Go on in smaller steps, using the tools.",
@@ -37,15 +44,27 @@ def run(agent: Agent, harness: Harness, models: Models) -> None:
 
 
 def _run_calls(harness: Harness, calls: list[ToolCall]) -> list[str]:
-    results = []
-    for call in calls:
+    """Calls that end the session come last, so that none is dropped, and wait if the model has a failure to see."""
+    results, failed = {}, False
+    for number, call in sorted(enumerate(calls), key=lambda pair: _ends_session(pair[1])):
         if harness.ended:
-            break
+            harness.note("not_run", tool=call.name)
+            continue
         harness.check()
         if call.problem:
             harness.note("malformed", name=call.name, problem=call.problem)
-        results.append(call.problem or harness.call(call.name, call.arguments))
-    return results
+        if failed and call.name == "finish" and not call.problem and call.arguments.get("blocked") is not True:
+            results[number] = _TOO_SOON
+            continue
+        results[number] = call.problem or harness.call(call.name, call.arguments)
+        failed |= bool(call.problem or _FAILURE.match(results[number]))
+    return [result for _, result in sorted(results.items())]
+
+
+def _ends_session(call: ToolCall) -> int:
+    """A question or a wait goes before `finish`, which would claim that the work is done."""
+    waits = call.name == "send_memo" and not call.problem and call.arguments.get("wait") is True
+    return 2 if call.name == "finish" else int(waits or call.name == "write_question")
 
 
 def _answer_silence(agent: Agent, harness: Harness, reply: Reply) -> list[str]:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from mesh_bus.adapters.contract import Unavailable
 from mesh_bus.config.agents import Agent
+from mesh_bus.secrets import HIDDEN, of_environment
 
 DUMMY = "no-key-needed"
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.I)
 
 
 def key_for(agent: Agent, environ: Mapping[str, str]) -> str | None:
@@ -28,9 +28,5 @@ def missing(agent: Agent, variable: str) -> Unavailable:
 
 def redact(text: str, environ: Mapping[str, str], variable: str | None = None) -> str:
     """Providers and HTTP libraries quote keys in their errors."""
-    secrets = {value.strip() for name, value in environ.items() if _SECRET_NAME.search(name) and len(value) >= 8}
-    secrets.add(environ.get(variable or "", "").strip())
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        # A very short key is matched as a word, or it would eat the message.
-        text = re.sub(re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
+    text = HIDDEN.sub("[key]", of_environment(environ, [variable], shortest=1).hide(text))
     return re.sub(r"(?<=://)[^/\s@]+@", "[key]@", text)

@@ -21,6 +21,7 @@ class Ledger:
         self.open: dict[str, Record] = {}
         self.by_path: dict[str, Record] = {}
         self.by_stamp: dict[str, Record] = {}
+        self.by_content: dict[tuple[str | None, str], Record] = {}  # the first delivered, by node and original bytes
         self.queues: dict[str, dict[str, Record]] = {}  # by node: the memos that may run
         self.unsaved: dict[str, Record] = {}  # changed since the index was written
         self.touched: set[str] = set()  # changed since the daemon last looked
@@ -54,6 +55,8 @@ class Ledger:
                 self._finished.update(f"{sha} {record.node}" for sha in (record.original, record.sha))
             return
         self.open[record.id] = self.by_path[record.path] = self.by_stamp[record.stamp] = record
+        if record.delivered:
+            self.by_content.setdefault((record.node, record.original), record)
         if record.state == "waiting" and record.queued and record.node:
             self.queues.setdefault(record.node, {})[record.id] = record
 
@@ -63,6 +66,8 @@ class Ledger:
             return
         self.open.pop(record.id, None)
         self.queues.get(record.node or "", {}).pop(record.id, None)
+        if self.by_content.get((record.node, record.original)) is record:
+            del self.by_content[record.node, record.original]
         for table, key in ((self.by_path, record.path), (self.by_stamp, record.stamp)):
             if table.get(key) is record:
                 del table[key]

@@ -69,6 +69,7 @@ class Record:
     delivered: bool = False
     served: list[str] = field(default_factory=list)  # recipients that already have their own copy
     crossed: bool = False  # the operator let it cross between organizations
+    foreign: bool = False  # it was found in a folder of another organization than its author's
 
     overseen: str = ""  # its sha when the overseer was asked to place it
     proposal: str = ""  # the recipient that the overseer proposes
@@ -127,6 +128,7 @@ class Record:
     cleared: str = ""  # the same, once the operator has approved it
     landed: int = 0  # the number of its latest landing
     undone: bool = False
+    revision: str | None = None  # its latest commit
 
     # Only in a home of format 1.
     work: dict[str, str] = field(default_factory=dict)  # files that sessions left in the node, with their fingerprints

@@ -72,6 +72,7 @@ class Standing(TypedDict):
 @dataclass
 class Totals:
     nodes: dict[str, Known] = field(default_factory=dict)
+    former: dict[str, list[str]] = field(default_factory=dict)  # a name that is gone -> the nodes that may be it now
     paused: dict[str, str] = field(default_factory=dict)  # a node or EVERY_NODE -> by whom
     obstacles: dict[str, str] = field(default_factory=dict)  # node -> why its queue stands still
     running: dict[str, Running] = field(default_factory=dict)
@@ -121,6 +122,7 @@ class Totals:
             case "format" if event["version"] > FORMAT:
                 raise Damaged(f"This home has journal format {event['version']}. Upgrade mesh-bus to open it.")
             case "node_learned" | "autonomy_changed":
+                self.former.pop(node, None)
                 backlog = dict.fromkeys(event["backlog"], True)
                 self.nodes[node] = Known(path=event["folder"], auto=event["auto"], backlog=backlog)
                 self.nodes[node]["organization"] = event.get("organization", "")
@@ -130,6 +132,8 @@ class Totals:
                 self._rename(event["was"], node)
             case "node_forgotten":
                 del self.nodes[node]
+                heirs = event.get("heirs", [])
+                self.former = {name: heirs if node in was else was for name, was in self.former.items()} | {node: heirs}
             case "paused" | "stopped":
                 self._pause(node, event)
             case "resumed":
@@ -240,7 +244,8 @@ class Totals:
             self.day, self.sessions_today = event["time"][:10], {}
         self.sessions_today[node] = self.sessions_today.get(node, 0) + 1
         self.turns[node] = self.turns.get(node, 0) + 1
-        self.needs_usd.pop(node, None)
+        if event["agent"] != "mesh-bus":  # a task that needs no agent says nothing about the caps
+            self.needs_usd.pop(node, None)
         self.running[event["session"]] = Running(
             memo=event["memo"],
             node=node,

@@ -21,6 +21,7 @@ class Bus:
         self.store = Store(config.home, clock)
         self._troubles: dict[str, str] = {}
         self._router: Router | None = None
+        self._routed = config
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -31,8 +32,9 @@ class Bus:
     def router(self) -> Router:
         """Built when first needed under each config, since a view has no use for it."""
         config = self.config
-        if self._router is None or self._router.registry is not config.registry:
-            self._router = Router(config.registry, config.routes, config.mesh.types)
+        if self._router is None or self._routed is not config or self._router.former != self.totals.former:
+            self._router = Router(config.registry, config.routes, config.mesh.types, dict(self.totals.former))
+            self._routed = config
         return self._router
 
     @property

@@ -21,6 +21,7 @@ from mesh_bus.memos.memo import parse, rank
 from mesh_bus.nodes.leaks import secrets_in
 from mesh_bus.routing.decide import Origin, Router
 from mesh_bus.sessions import checks, gate
+from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.text import one_line
 
 _ONLY_FOR_AGENTS = {"approval", "backlog", "sandbox"}  # holds that keep an agent from a memo, and not a person
@@ -76,6 +77,8 @@ class Desk(ExitStack):
         return Router(config.registry, config.routes).reachable(self.node)
 
     def send(self, to: str, subject: str, body: str, todo: Sequence[str]) -> Record:
+        config = usable(self.home)
+        subject, body, *todo = (self._hide(config, text) for text in (subject, body, *todo))
         name, origin = file_name(subject), Origin("session", self.node)
         data = compose(sender=self.node, to=[to], subject=subject, body=body, actions=todo)
         with operation(self.home) as bus:
@@ -108,6 +111,7 @@ class Desk(ExitStack):
         with operation(self.home) as bus:
             record = self._workable(bus, memo)
             judged, before = record.sha, _text(bus, record.sha)
+            notes = self._hide(bus.config, notes)
             text = add_notes(before, notes) if notes.strip() else before
             original = _text(bus, record.original)
             if faults := [*gate.memo_faults(original, before, text), *secrets_in(way.name_of(record), text, original)]:
@@ -119,6 +123,12 @@ class Desk(ExitStack):
                 raise Refused("The memo changed while the checks ran. Read it again, then finish.")
             reason = f"Finished in {operator()}'s own session; the gate passed."
             way.archive(bus, record, "done", reason, text.encode(errors="replace"), handover=[])
+
+    def _hide(self, config: Config, text: str) -> str:
+        if not (node := config.registry.nodes.get(self.node)) or not node.path.is_dir():
+            return scrub(config.mesh, text)
+        with checks.no_change(config, node) as change:
+            return NodeSecrets(change, ()).hide(scrub(config.mesh, text))
 
     def _sit(self) -> None:
         """From the first tick until this desk closes, no agent starts on what the person has half done."""

@@ -138,7 +138,10 @@ class Dispatcher:
             self._note_obstacle(node, obstacle)
             return None
         queue = sorted(bus.ledger.queues[node].values(), key=partial(_order, bus))
-        if program := now.operator_in(node):
+        if obstacle := now.agents_obstacle(node):
+            tasks = [record for record in queue if not needs_agent(bus, record)]
+            obstacle, queue = obstacle if len(tasks) < len(queue) else "", tasks
+        if queue and (program := now.operator_in(node)):
             obstacle = (
                 f"A person's own {program} is running in {node}: close it, or override with `mesh-bus approve ID`."
             )

@@ -30,7 +30,7 @@ from mesh_bus.memos import files
 from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.nodes.progress import Progress
 from mesh_bus.sessions import checks, rule_changes
-from mesh_bus.sessions.secrets import scrub
+from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import begin, open_change, survey
 from mesh_bus.text import one_line, some
 
@@ -104,7 +104,9 @@ def _try(bus: Bus, record: Record, node: Node, stop: threading.Event | None) -> 
         if stop.is_set():
             return
         if failure:
-            raise _SetBack("gate", f"On the node as it now is, {failure.what}", failure.output)
+            raise _SetBack(
+                "gate", f"On the node as it now is, {failure.what}", NodeSecrets.of(change).hide(failure.output)
+            )
         change.facts.checked = checks.fingerprint(config, node, change)
         change.save()
         raise Moved("the node changed while the checks ran")  # it may have, so begin again
@@ -114,9 +116,8 @@ def _try(bus: Bus, record: Record, node: Node, stop: threading.Event | None) -> 
     own = in_place.untouched(change, record.work)
     planned = plan(change, next_number(change.folder), entry, own, mixed=sorted(record.work.keys() - set(own)))
     if why := _needs_approval(bus, record, change, planned):
-        text = without_secrets(
-            scrub(config.mesh, diff(change.contents, planned.shown, planned.landing.moves, planned.private)[:_SHOWN])
-        )
+        text = diff(change.contents, planned.shown, planned.landing.moves, planned.private)[: 2 * _SHOWN]
+        text = without_secrets(NodeSecrets.of(change).hide(scrub(config.mesh, text)))[:_SHOWN]
         rest = f"\n[Cut here. `mesh-bus diff {record.id}` shows all of it.]" if len(text) >= _SHOWN else ""
         _hold(bus, record.id, asked, "land", why, detail=text + rest, shown=planned.fingerprint(change))
         return

@@ -16,7 +16,9 @@ def learn_nodes(bus: Bus) -> None:
         path = bus.totals.nodes[name]["path"]
         if heir := next((node.name for node in bus.config.registry.nodes.values() if str(node.path) == path), None):
             bus.store.record("node_renamed", None, heir, was=name)
-        bus.store.record("node_forgotten", None, name)
+        # If its folder has moved too, any node that is new could be it.
+        heirs = [heir] if heir else sorted(bus.config.registry.nodes.keys() - bus.totals.nodes.keys())
+        bus.store.record("node_forgotten", None, name, heirs=heirs)
     for node in bus.config.registry.nodes.values():
         policy, known = bus.config.policy(node.name), bus.totals.nodes.get(node.name)
         auto = "nothing" if policy.autonomy != "auto" else "everything" if policy.agent else "tasks"
@@ -85,7 +87,7 @@ def _reconsider(bus: Bus, record: Record) -> None:
     elif files.stamp(record.path) != record.stamp:
         return  # the scan will find out what has become of it
     elif not record.delivered or record.holds.keys() - LEASH - SETBACKS or _may_be_held(bus, record):
-        if not record.delivered and record.origin != folder.origin.node:  # its node has a new name
+        if not record.delivered and folder.origin.node not in (None, record.origin):  # its node has a new name
             restate(bus, record, origin=folder.origin.node)
         way.route_again(bus, record)
     else:

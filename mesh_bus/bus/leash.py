@@ -75,8 +75,6 @@ class Leash:
             return f"{trouble}."
         if unfinished := unfinished_git(bus, node):
             return unfinished
-        if not self.agent_for(node):
-            return " ".join(bus.totals.resting[name]["reason"] for name in bus.config.policy(node).agent)
         today = bus.totals.sessions_today if bus.totals.day == bus.store.now()[:10] else {}
         for scope in scopes:
             if scope.sessions_per_day is not None and within(scope, today) >= scope.sessions_per_day:
@@ -84,7 +82,14 @@ class Leash:
                 return f"{limit} is reached: wait for midnight UTC, or raise it in mesh.yaml."
             if scope.concurrent_sessions == 0:
                 return f"concurrent_sessions is 0 for {scope.label}: raise it in mesh.yaml."
-        left, scope = month_left(bus.store, scopes)
+        return ""
+
+    def agents_obstacle(self, node: str) -> str:
+        """Why no agent can work in a node, or nothing. That does not stop a task which needs none."""
+        bus = self.bus
+        if not self.agent_for(node):
+            return " ".join(bus.totals.resting[name]["reason"] for name in bus.config.policy(node).agent)
+        left, scope = month_left(bus.store, bus.config.scopes(node))
         if node in bus.totals.needs_usd and left < bus.totals.needs_usd[node] and not self._is_free(node):
             return f"{month_reason(scope)}: wait for next month, or raise it in mesh.yaml."
         return ""

@@ -9,7 +9,7 @@ from mesh_bus.bus import way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.folders import Folder
 from mesh_bus.bus.standing import restate, setbacks
-from mesh_bus.errors import Unreadable
+from mesh_bus.errors import GitError, Unreadable
 from mesh_bus.git.repo import checkout_running, tracked_memos
 from mesh_bus.memos import files
 from mesh_bus.memos.files import Incomplete
@@ -32,7 +32,7 @@ class Scan:
         self.bus = bus
         self._moving = {move.get(key) for move in bus.totals.moves for key in ("remove", "to")}
         self._archives: dict[str, list[os.DirEntry[str]]] = {}
-        self._tracked: dict[str, frozenset[str] | None] = {}
+        self._tracked: dict[str, frozenset[str] | GitError | None] = {}
 
     def look(self, path: str, *, at_once: bool = False, again: bool = False) -> None:
         """Bring the ledger up to date with one path, or raise Incomplete to be called `again` in a moment."""
@@ -110,15 +110,20 @@ class Scan:
             return f"It is backlog: it was in {node} before the bus could run anything there"
         if sha and folder.origin.place == "incoming" and self.bus.ledger.has_finished(node, sha):
             return f"{node} has already finished a memo with these very bytes"
-        if f"memos/{folder.origin.place}/{os.path.basename(path)}" in (self._tracked_in(node) or ()):
+        if isinstance(tracked := self._tracked_in(node), GitError):
+            return f"A pull or a checkout may have brought it, and git could not tell ({one_line(str(tracked))})"
+        if f"memos/{folder.origin.place}/{os.path.basename(path)}" in (tracked or ()):
             return "Git tracks it, so a pull or a checkout may have brought it"
         return ""
 
-    def _tracked_in(self, node: str) -> frozenset[str] | None:
+    def _tracked_in(self, node: str) -> frozenset[str] | GitError | None:
         """The memos that a node's git tracks, or None while git is at work there."""
         if node not in self._tracked:
             root = self.bus.config.registry.nodes[node].path
-            self._tracked[node] = None if checkout_running(root) else tracked_memos(root)
+            try:
+                self._tracked[node] = None if checkout_running(root) else tracked_memos(root)
+            except GitError as error:
+                self._tracked[node] = error
         return self._tracked[node]
 
     def _vanished(self, folder: Folder, record: Record, *, again: bool) -> None:

@@ -1,12 +1,14 @@
 """The daemon's own log: .run/mesh-bus.log and the terminal. What happened to memos is in the journal."""
 
 import sys
+import threading
+import traceback
 from typing import TYPE_CHECKING
 
 from loguru import logger
 
 from mesh_bus.config.load import Config
-from mesh_bus.sessions.secrets import scrub
+from mesh_bus.sessions.secrets import scrub_for_log
 from mesh_bus.text import printable
 
 if TYPE_CHECKING:
@@ -17,7 +19,16 @@ _FORMAT = "{time:YYYY-MM-DD HH:mm:ss} {level: <7} {message}"
 
 def start(config: Config, *, quiet: bool) -> None:
     def clean(record: "Record") -> None:
-        record["message"] = printable(scrub(config.mesh, record["message"]))
+        if error := record["exception"]:  # formatted here, since an error's text can quote a secret too
+            record["message"] += "\n" + "".join(traceback.format_exception(*error)).rstrip()
+            record["exception"] = None
+        record["message"] = printable(scrub_for_log(config.mesh, record["message"]))
+
+    def uncaught(error: BaseException | None) -> None:
+        logger.opt(exception=error).critical("An error was not caught")
+
+    sys.excepthook = lambda _, error, __: uncaught(error)
+    threading.excepthook = lambda details: uncaught(details.exc_value)
 
     logger.remove()
     logger.configure(patcher=clean)

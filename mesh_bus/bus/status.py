@@ -18,6 +18,7 @@ from mesh_bus.bus.views import row
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.memos.files import is_memo
+from mesh_bus.routing.rules import stale_rules
 from mesh_bus.sandbox.processes import session_processes
 
 
@@ -115,6 +116,7 @@ def _files(bus: Bus) -> tuple[int, int, list[str]]:
 def problems_in(bus: Bus) -> Iterator[str]:
     totals = bus.totals
     yield from bus.config.problems
+    yield from stale_rules(bus.config.routes, bus.config.registry.whole)
     for node in bus.config.registry.nodes.values():
         if trouble := folders.trouble(node, known=node.name in totals.nodes):
             yield f"{trouble}."

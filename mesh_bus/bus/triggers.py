@@ -88,8 +88,11 @@ def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str |
         decision = bus.router.decide(parse(data), name, Origin("inbox"))
         if {"address", "contract"}.intersection(decision.holds):
             raise MeshError(f"Not sent. {decision.reason}")
+        lifted = [
+            f"sender:{route.node}" for route in decision.routes if sender and f"sender:{route.node}" in route.holds
+        ]
         approval = Approval(by=operator(), time=bus.store.now(), overrides=False) if run else None
-        return way.post(bus, name, data, by=operator(), approval=approval)
+        return way.post(bus, name, data, by=operator(), approval=approval, **({"lifted": lifted} if lifted else {}))
 
 
 def correct(home: Home, node: str, text: str) -> list[Record]:
@@ -196,7 +199,7 @@ def reopen(home: Home, memo: str) -> Record:
 
 
 def _restore(bus: Bus, record: Record) -> None:
-    owner = record.node if record.delivered else record.origin
+    owner = record.node if record.delivered else None if record.foreign else record.origin
     if "landing" in bus.totals.commits.get(record.id, ("", {}))[1] or record.id in bus.totals.landings:
         raise MeshError(f"The commit for memo {record.id} is not made yet. `mesh-bus status` says what it waits for.")
     if owner and (trouble := bus.trouble(owner)):

@@ -54,6 +54,8 @@ def row(record: Record, totals: Totals, *, daemon_up: bool) -> Row:
             reason = totals.obstacles.get(record.node, reason)
     elif state == "done" and record.id in totals.commits and totals.commits[record.id][2]:
         reason = f"{reason[:-1]}; its commit waits: {totals.commits[record.id][2]}"
+    elif state == "done" and record.revision in totals.unpushed.get(record.node or "", ()):
+        reason = f"{reason[:-1]}; {alert}" if (alert := totals.alerts.get(f"remote {record.node}")) else reason
     return {
         "id": record.id,
         "state": state,
@@ -104,7 +106,11 @@ def explain_file(home: Home, file: Path) -> dict[str, Any]:
         return {"from": None, "to": [], **_contents(None), "decision": "hold", "reason": str(error)}
     except files.Incomplete:
         raise MeshError(f"{file} is being written. Try again once it is saved.") from None
-    decision = Router(config.registry, config.routes, config.mesh.types).decide(memo, file.name, Origin("inbox"))
+    with closing(Store(home, whole=False)) as store:
+        former = store.ledger.totals.former
+    decision = Router(config.registry, config.routes, config.mesh.types, former).decide(
+        memo, file.name, Origin("inbox")
+    )
     return {
         "from": decision.sender or memo.sender or None,
         "to": [route.node for route in decision.routes if not route.cc],

@@ -5,6 +5,7 @@ Between delivery and the archive come the leash (standing.py, leash.py), the ses
 """
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line
 
 CORRECTION = "correction"  # the type of a memo that is also a lesson, if it comes from the coordinator's inbox
+_COPY = re.compile(r"( ?\(\d+\)| \d+|[ _-]+copy( ?\(?\d+\)?)?| \(copy\))\.md$|^copy of ", re.IGNORECASE)
 _HEADERS = ("type", "author", "address", "subject", "priority")
 _SHARED = (*_HEADERS, "sha", "original", "place", "origin", "unasked", "approval", "lifted")  # by its copies
 
@@ -127,6 +129,8 @@ def _route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
         restate(bus, record, holds=setbacks(record) | dict.fromkeys(kinds, why))
         return
     decision = _decide(bus, record, memo)
+    if decision.foreign != record.foreign:
+        bus.store.record("foreign", record.id, record.node, foreign=decision.foreign)
     if not decision.routes and not decision.holds:
         archive(bus, record, "rejected", decision.reason)
         return
@@ -137,12 +141,12 @@ def _route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
         holds["proposal"] = f"{decision.reason.rstrip('.')}; the overseer proposes {record.proposal}"
     ready, delays = ([], []) if holds else _prepare(bus, record, memo, data, routes, holds)
     # The file itself becomes the last copy: the one that is already in its inbox, else one that is to be worked.
-    ready.sort(key=lambda pair: (_is_home(record, pair[0]), pair[0].action == "deliver", not pair[0].cc))
+    ready.sort(key=lambda pair: (_is_home(bus, record, pair[0]), pair[0].action == "deliver", not pair[0].cc))
     # One that came over the link and was readdressed leaves as a copy, since the other host knows its id.
     passed_on = record.via and any(route.node in bus.config.registry.remote for route, _ in ready)
     last = None if holds or delays or passed_on or not ready else ready.pop()
     for route, staged in ready:
-        if not _is_home(record, route):
+        if not _is_home(bus, record, route):
             _deliver(bus, _copy(bus, record, route), decision, route, memo, staged)
     if last:
         _deliver(bus, record, decision, last[0], memo, last[1])
@@ -150,6 +154,8 @@ def _route(bus: Bus, record: Record, memo: Memo, data: bytes) -> None:
         left = [route.node for route in routes if route.node not in record.served]
         node = left[0] if len(left) == 1 else None
         why = f"{'; '.join(delays)}."
+        if holds:
+            _take_out_if_misfiled(bus, record, routes, data)
         restate(bus, record, holds=setbacks(record) | holds, reason=why, sender=decision.sender, node=node)
     else:
         archive(bus, record, "done", "Every recipient has its own copy.")
@@ -170,8 +176,24 @@ def _decide(bus: Bus, record: Record, memo: Memo) -> Decision:
     return decision
 
 
-def _is_home(record: Record, route: Route) -> bool:
-    return record.place == "incoming" and record.origin == route.node
+def _is_home(bus: Bus, record: Record, route: Route) -> bool:
+    """Whether the memo already lies in this recipient's inbox."""
+    folder = bus.folder_of(record.path)
+    return record.place == "incoming" and record.origin == route.node and bool(folder and folder.origin.node)
+
+
+def _take_out_if_misfiled(bus: Bus, record: Record, routes: list[Route], data: bytes) -> None:
+    """One client's memo does not wait in the folder of another that it is not even for. It is held all the same."""
+    folder, nodes = bus.folder_of(record.path), bus.config.registry.whole.nodes
+    if record.foreign and folder and (holder := nodes.get(folder.origin.node or "")):
+        if routes and all(nodes[route.node].organization != holder.organization for route in routes):
+            folders.make(inbox := str(bus.config.inbox), bus.home.root)
+            staged = moves.stage(
+                bus.store, data, moves.free_name(bus.store, f"{inbox}/{name_of(record)}"), inbox, record
+            )
+            bus.store.record(
+                "taken_out", record.id, record.node, **staged.facts(record.id, (record.path, record.stamp))
+            )
 
 
 def _prepare(
@@ -183,7 +205,7 @@ def _prepare(
     for route in routes:
         if route.action == "hold":
             holds.update(dict.fromkeys(route.holds, route.reason))
-        elif route.action == "reject" or (_is_home(record, route) and not route.cc):
+        elif route.action == "reject" or (_is_home(bus, record, route) and not route.cc):
             ready.append((route, None))
         elif route.node not in remote and (trouble := bus.trouble(route.node)):
             delays.append(trouble)
@@ -194,7 +216,7 @@ def _prepare(
         elif route.node in remote:
             ready.append((route, None))
         elif _carried_by_hand(bus, record, data, route):
-            if not any(_is_home(record, other) for other in routes):
+            if not any(_is_home(bus, record, other) for other in routes):
                 holds["duplicate"] = f"{route.node} seems to have had {name_of(record)} already"
         else:
             try:
@@ -211,7 +233,7 @@ def _memos_of(bus: Bus, node: str) -> str:
 def _carried_by_hand(bus: Bus, record: Record, data: bytes, route: Route) -> bool:
     """People put a copy in each recipient's inbox, and keep copies of what they sent in outgoing/."""
     suspect = record.unasked or record.by_hand or record.place == "incoming"
-    if "duplicate" in record.lifted or _is_home(record, route) or not suspect:
+    if "duplicate" in record.lifted or _is_home(bus, record, route) or not suspect:
         return False
     memos, name = _memos_of(bus, route.node), name_of(record)
     if record.unasked:
@@ -252,6 +274,8 @@ def _deliver(bus: Bus, record: Record, decision: Decision, route: Route, memo: M
         _queue_for_link(bus, record, route, facts)
         return
     facts |= {"delivered": True, "as_sent": record.as_sent or record.sha}
+    if not route.cc and not record.unasked and (why := _copy_of_another(bus, record, route.node)):
+        facts["unasked"] = why
     if turn := bus.totals.turns.get(route.node):
         facts["turn"] = turn
     if record.type.lower() == CORRECTION and record.place == "inbox" and not route.cc:
@@ -271,6 +295,19 @@ def _deliver(bus: Bus, record: Record, decision: Decision, route: Route, memo: M
         threads.answer(bus, record, memo)
 
 
+def _copy_of_another(bus: Bus, record: Record, node: str) -> str:
+    """Sync tools and file managers leave copies such as `pay (1).md`, and one job must not be done for each."""
+    is_copy = bool(_COPY.search(name_of(record)))
+    twin = bus.ledger.by_content.get((node, record.sha))
+    if twin and twin.id != record.id and (is_copy or record.place == "incoming" or _COPY.search(name_of(twin))):
+        return f"It has the very bytes of memo {twin.id}, {one_line(name_of(twin), 80)}, so it may be a copy"
+    return (
+        f"{node} has already finished a memo with these very bytes"
+        if is_copy and bus.ledger.has_finished(node, record.sha)
+        else ""
+    )
+
+
 def _queue_for_link(bus: Bus, record: Record, route: Route, facts: dict[str, object]) -> None:
     """Its file stays where it is until the server has it. link/outbound.py takes it from here."""
     host = bus.config.registry.remote[route.node].host
@@ -285,6 +322,8 @@ def archive(bus: Bus, record: Record, state: State, reason: str, data: bytes | N
     """Close a memo and file it, with new bytes if a session wrote to it."""
     node = facts.pop("node", record.node)
     folder = bus.folder_of(record.path)
+    if folder and record.foreign and not record.delivered:  # it is not this client's to keep
+        folder = bus.folders[str(bus.config.inbox)]
     if folder and "missing" not in record.holds:
         wanted = f"{folder.archive}{'/rejected' if state == 'rejected' else ''}/{name_of(record)}"
         to = moves.free_name(bus.store, wanted)

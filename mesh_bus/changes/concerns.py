@@ -9,9 +9,10 @@ from mesh_bus.changes.diaries import DIARIES, is_stamp
 from mesh_bus.changes.ignoring import MARKERS
 from mesh_bus.changes.separating import Separation
 from mesh_bus.changes.versions import Contents, Step, Version, content_of, has_content, name_of
+from mesh_bus.nodes.gathered import loses_most
 from mesh_bus.nodes.leaks import is_secret_file
 from mesh_bus.sandbox import protected
-from mesh_bus.text import some
+from mesh_bus.text import decode, some
 
 
 def concerns(
@@ -20,7 +21,9 @@ def concerns(
     """`unknown` are the paths that git has nothing of and never will: ignored, or in a nested repo."""
     guarded = [step.path for step in work if is_guarded(change, step)]
     deleted, dropped = _losses(change, work, unknown, separation)
+    wiped = [step.path for step in work if _is_wiped(change, step)]
     found = (
+        (wiped, "It takes out most of what {} has gathered"),
         (guarded, "It touches protected files ({})"),
         (deleted, "It deletes content that git cannot give back ({})"),
         (dropped, "It drops your uncommitted work from {}"),
@@ -37,6 +40,13 @@ def is_guarded(change: Change, step: Step) -> bool:
     # It would let later changes delete what is in the operator's folder unasked.
     is_marker = name_of(path) in MARKERS and "/" in path and change.node().is_folder(path.rpartition("/")[0])
     return (is_marker and not before) or changes_filters(change.contents, step)
+
+
+def _is_wiped(change: Change, step: Step) -> bool:
+    if "/" in step.path or not has_content(step.before) or step.path in change.moves.values():
+        return False
+    old, new = (decode((version and change.contents.data(version)) or b"") or "" for version in step[1:])
+    return loses_most(step.path, old, new)
 
 
 def changes_filters(contents: Contents, step: Step) -> bool:

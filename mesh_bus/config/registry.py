@@ -1,19 +1,23 @@
 """registry.yaml: who and where."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ValidationError, field_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
 from mesh_bus.config.document import Document, Place, read_document
 from mesh_bus.config.link import Host
-from mesh_bus.config.schema import Text, complaint, did_you_mean, duplicate, listed
+from mesh_bus.config.schema import Text, closest, complaint, did_you_mean, duplicate, listed
 from mesh_bus.errors import ConfigError
 
 OWN = "node:"  # begins the organization of a node that names none; no named organization may
+
+_NAME_KEYS = ("name", "id", "slug")
+_PATH_KEYS = ("path", "repo_path", "local_path", "project_path", "dir", "directory", "folder", "root", "workdir")
 
 Words = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 
@@ -38,11 +42,12 @@ class Registry:
     problems: list[str] = field(default_factory=list)
     remote: dict[str, Node] = field(default_factory=dict)  # apart, since whatever touches a disk goes by `nodes`
     news: Path | None = None  # the folder with what was last heard of those
+    skipped: dict[str, list[Path]] = field(default_factory=dict)  # broken entries, with the folders that they may mean
 
     @cached_property
     def whole(self) -> "Registry":
         """Every host's nodes, for addresses and rules."""
-        return Registry(self.file, self.nodes | self.remote) if self.remote else self
+        return Registry(self.file, self.nodes | self.remote, skipped=self.skipped) if self.remote else self
 
     @cached_property
     def hosts(self) -> frozenset[str]:
@@ -61,8 +66,8 @@ class Registry:
 class Entry(BaseModel):
     """Unknown keys are ignored: other tools keep their own in this file."""
 
-    name: Text
-    path: Text
+    name: Text = Field(validation_alias=AliasChoices(*_NAME_KEYS))
+    path: Text = Field(validation_alias=AliasChoices(*_PATH_KEYS))
     organization: str | None = None
     description: str | None = None
     tags: Words = ()
@@ -96,6 +101,7 @@ def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry
     """
     document = read_document(file, data)
     entries = _entries(file, document)
+    written = dict(entries)
     skipped: list[tuple[int | None, str]] = []
     for place, line in document.duplicates:
         entry = next((place[:depth] for depth in (1, 2) if place[:depth] in entries), None)
@@ -108,6 +114,8 @@ def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry
     nodes: dict[str, Node] = {}
     taken: dict[str | Path, str] = {}
     spellings: dict[str, str] = {}
+    usable: dict[str, Place] = {}
+    doubted = set()
     for place, raw in entries.items():
         try:
             lives_on = _Placed.model_validate(raw).host if host else None
@@ -117,6 +125,12 @@ def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry
                 node = _node(Entry.model_validate(raw), file, spellings)
         except ValidationError as error:
             inner, problem = complaint(Entry, error)
+            if (
+                isinstance(raw, dict)
+                and raw.keys().isdisjoint(_PATH_KEYS)
+                and (key := next(iter(_folders_in(file, raw)), ""))
+            ):
+                problem = f"it has no `path:`; `{key}` seems to hold its folder, so give that as `path:`"
             skipped.append((document.line(place + inner), problem))
             continue
         if other := taken.get(node.name.casefold()):
@@ -126,14 +140,64 @@ def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry
         else:
             nodes[node.name] = node
             taken[node.name.casefold()] = taken[node.path] = node.name
+            usable[node.name] = place
+        if other and nodes[other].organization != node.organization:  # either could be the wrong one
+            doubted.add(other)
+            why = f"`{other}` clashes with an entry of another organization"
+            skipped.insert(-1, (document.line(usable[other]), why))
+    for name in doubted:
+        del nodes[name], usable[name]
     problems = [str(ConfigError(file, line, f"entry skipped: {why}")) for line, why in skipped]
+    problems += (
+        str(ConfigError(file, document.line(place), why))
+        for place in usable.values()
+        for why in _near_misses(written[place])
+    )
+    in_use = set(usable.values())
+    broken = {
+        _name_in(raw, place): list(_folders_in(file, raw).values())
+        for place, raw in written.items()
+        if place not in in_use
+    }
     here = {path for node in nodes.values() if not node.host for path in (str(node.path), node.listed_path)}
     remote = {
         name: replace(node, listed_path="") if node.listed_path in here else node
         for name, node in nodes.items()
         if node.host
     }
-    return Registry(file, {name: node for name, node in nodes.items() if not node.host}, problems, remote)
+    return Registry(
+        file, {name: node for name, node in nodes.items() if not node.host}, problems, remote, skipped=broken
+    )
+
+
+def _name_in(raw: object, place: Place) -> str:
+    """What a broken entry is probably called: by its name, else by its first value."""
+    values = [*(raw.get(key) for key in _NAME_KEYS), *raw.values()] if isinstance(raw, dict) else [raw]
+    return next((value for value in values if isinstance(value, str) and value), f"entry {place[-1]}")
+
+
+def _folders_in(file: Path, raw: object, above: str = "") -> dict[str, Path]:
+    """The values of an entry that are folders or look like paths, by their keys."""
+    found: dict[str, Path] = {}
+    for key, value in raw.items() if isinstance(raw, dict) and above.count(".") < 3 else ():
+        if (
+            isinstance(value, str)
+            and value.isprintable()
+            and key not in (*_NAME_KEYS, "organization")
+            and value.strip("./")
+        ):
+            path = Path(os.path.realpath(file.parent / os.path.expanduser(value)))
+            if os.path.isdir(path) or value.startswith(("/", "~/", "./", "../")):
+                found[f"{above}{key}"] = path
+        found |= _folders_in(file, value, f"{above}{key}.")
+    return found
+
+
+def _near_misses(raw: dict[str, Any]) -> Iterator[str]:
+    """Other keys are ignored, but a node that loses its organization or tags so also loses their rules and limits."""
+    for key in raw.keys() - Entry.model_fields.keys():
+        for meant in closest(str(key), {"organization", "tags", "aliases"} - raw.keys(), 1, cutoff=0.8):
+            yield f"`{key}` is ignored; if you mean `{meant}`, write that"
 
 
 def _entries(file: Path, document: Document) -> dict[Place, Any]:

@@ -89,11 +89,11 @@ def listed(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
-def closest(word: str, names: Iterable[str], count: int = 1) -> list[str]:
+def closest(word: str, names: Iterable[str], count: int = 1, cutoff: float = 0.7) -> list[str]:
     from difflib import get_close_matches
 
     folded = {name.casefold(): name for name in names}
-    return [folded[match] for match in get_close_matches(word[:100].casefold(), folded, count, 0.7)]
+    return [folded[match] for match in get_close_matches(word[:100].casefold(), folded, count, cutoff)]
 
 
 def did_you_mean(word: str, names: Iterable[str]) -> str:

@@ -57,10 +57,22 @@ def is_repo(root: Path, foreign: Collection[Path] = ()) -> bool:
 
 
 def tracked_memos(root: Path) -> frozenset[str]:
-    """The files in incoming/ and outgoing/ that git tracks. No process starts while the index is unchanged."""
+    """The files in incoming/ and outgoing/ that git tracks. No process starts while the index is unchanged.
+
+    Raises GitError if git cannot tell.
+    """
     repo = enclosing(root)
+    if (repo is None or repo.prefix) and os.path.lexists(root / ".git") and not _is_empty(root / ".git"):
+        raise GitError(f"{root / '.git'} is damaged or cannot be read")
     index = stamp_of(repo.git_dir / "index") if repo else ()
     return _tracked_memos(repo, index) if repo and index else frozenset()
+
+
+def _is_empty(folder: Path) -> bool:
+    try:
+        return not os.listdir(folder)
+    except OSError:
+        return False
 
 
 def checkout_running(root: Path) -> bool:
@@ -129,10 +141,7 @@ def stamp_of(file: Path) -> _Stamp:
 @lru_cache(maxsize=4096)
 def _tracked_memos(repo: Repo, _index: _Stamp) -> frozenset[str]:
     folders = (f"{repo.prefix}memos/incoming", f"{repo.prefix}memos/outgoing")
-    try:
-        return frozenset(path[len(repo.prefix) :] for path in records(git(repo.top, "ls-files", "-z", "--", *folders)))
-    except GitError:
-        return frozenset()
+    return frozenset(path[len(repo.prefix) :] for path in records(git(repo.top, "ls-files", "-z", "--", *folders)))
 
 
 def _user_configs() -> list[Path]:

@@ -148,6 +148,26 @@ def status(repo: Repo) -> Status:
     return found
 
 
+def head_has(repo: Repo, text: str) -> bool:
+    """Whether any of the node's committed files has this text. It is on no command line."""
+    if not git(repo.top, "rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)):
+        return False
+    line = os.fsencode(max(text.splitlines(), key=len))
+    options = ("--fixed-strings", "--files-with-matches", "--no-textconv", "--no-recurse-submodules", "-f", "-")
+    return bool(git(repo.top / repo.prefix, "grep", *options, "HEAD", "--", ".", stdin=line, ok=(0, 1)))
+
+
+def ever_had(repo: Repo, folders: Collection[str]) -> bool:
+    """Whether the index, or any commit that can be found, has one of the node's folders or something in it."""
+    here, modules = repo.top / repo.prefix, set(index(repo).with_mode(SUBMODULE))
+    if not modules.isdisjoint(folders) and (repo.git_dir / "modules").exists():
+        return True
+    if not (others := [folder for folder in folders if folder not in modules]):
+        return False
+    staged = git(here, "ls-files", "--", *others)
+    return bool(staged or git(here, "rev-list", "--all", "--reflog", "--full-history", "--max-count=1", "--", *others))
+
+
 def encrypted(repo: Repo) -> list[str]:
     """The tracked files that go through a filter other than that of Git LFS."""
     if not (repo.prefix or index(repo).has_attributes() or (repo.git_dir / "info/attributes").exists()):

@@ -7,7 +7,9 @@ from itertools import islice
 
 from mesh_bus.memos.front import SUBJECT_KEYS
 
-KNOWN = frozenset({"from", "to", "cc", "status", "priority", "type", *SUBJECT_KEYS})
+OWNER_KEYS = ("recipient", "assigned to", "assigned_to", "assigned-to", "assignee", "assigned", "owner", "attn", "for")
+PRIORITY_KEYS = ("priority", "urgency", "severity")
+KNOWN = frozenset({"from", "to", "cc", "status", "type", *PRIORITY_KEYS, *SUBJECT_KEYS, *OWNER_KEYS[:-2]})
 MAX_LINES = 5000  # headers are at the top: the rest of a large memo is never looked at
 
 _KEY = r"([^\W\d_](?:[\w/-]| (?=\w)){0,30})"
@@ -67,6 +69,7 @@ class _Block:
     fields: list[tuple[str, str]] = field(default_factory=list)
     keys: set[str] = field(default_factory=set)
     after_blank: bool = False
+    awaits_value: bool = False  # the last header was a heading with nothing after it
     indent: int = 0
     columns: list[str] = field(default_factory=list)  # of a table with the keys across its top
 
@@ -84,7 +87,10 @@ class _Block:
             self.after_blank = True
             return True
         indent = len(line) - len(line.lstrip())
-        found = self.row(text) if text[0] == "|" else _header(text)
+        found = self.row(text) if text[0] == "|" else _in_heading(text) if text[0] == "#" else _header(text)
+        if self.awaits_value and found is None and text[0] != "#" and not _ITEM.match(text):
+            self.fields[-1], self.awaits_value, self.after_blank = (self.fields[-1][0], text), False, False
+            return True
         if self.continued(text, indent, found):
             return True
         if found is None or (found and (self.after_blank or not self.fields) and self.begins_another(*found[0])):
@@ -92,6 +98,7 @@ class _Block:
         self.fields += found
         self.keys.update(key for key, _ in found)
         self.after_blank, self.indent = False, indent
+        self.awaits_value = text[0] == "#" and not found[-1][1]
         return True
 
     def begins_another(self, key: str, value: str) -> bool:
@@ -128,6 +135,19 @@ class _Block:
             self.columns = keys
             return []
         return list(zip(keys[::2], cells[1::2], strict=False)) or None
+
+
+def _in_heading(text: str) -> list[tuple[str, str]] | None:
+    """`## From: web`, or `## From` with the value below it. Any other heading is just that."""
+    if not (heading := _HEADING.match(text)):
+        return None
+    words = heading[1].rstrip("# ")
+    if (key := words.strip("*_: ").lower()) in ("from", "to", "cc"):
+        return [(key, "")]
+    found = _header(words)
+    is_header = found and found[0][1] and found[0][0] in KNOWN | {"date"}
+    # "# Re: the bill" at the top is the memo's title.
+    return found if found and is_header and not (found[0][0] in ("re", "title") and text[1] != "#") else None
 
 
 def _header(text: str) -> list[tuple[str, str]] | None:

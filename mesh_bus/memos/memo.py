@@ -4,20 +4,39 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from mesh_bus.errors import Unreadable
 from mesh_bus.memos import front
-from mesh_bus.memos.headers import read_head
+from mesh_bus.memos.headers import OWNER_KEYS, PRIORITY_KEYS, read_head
 from mesh_bus.text import decode
 
-HELD_STATUSES = frozenset({"draft", "done", "cancelled", "canceled"})
-
-_RANKS = {
-    **dict.fromkeys(("urgent", "critical", "highest", "p0"), 0),
-    **dict.fromkeys(("high", "p1"), 1),
-    **dict.fromkeys(("low", "lowest", "p3", "p4"), 3),
-}
+_HELD_STATUS = re.compile(
+    r"((already|all|mostly) )?(done|completed?|finished|closed|resolved|fixed)\b"
+    r"|(already )?(shipped|implemented|merged|handled|actioned)\b"
+    r"|(draft|cancell?ed|archived|obsolete|superseded|withdrawn|abandoned|rejected|declined|duplicate|expired)\b"
+    r"|(won ?t ?(fix|do)|blocked|(on ?)?hold|held|paused|parked|deferred|postponed|snoozed)\b"
+    r"|(awaiting|waiting( for| on)?|needs?|pending) (an? )?(answer|approval|input|info|information|clarification)\b"
+)
+_TICK = re.compile(r"\W*(✅|✔|✓|☑|\[x\])\W*")
+PRIORITIES = ("urgent", "high", "normal", "low")
+_RANKS = (
+    re.compile(
+        r"((very|extremely|super) )?urgent|critical|highest|(very|extremely) high|top|block(ing|er)|show ?stopper|asap"
+        r"|as soon as possible|emergency|immediate(ly)?|(right )?now|hot(fix)?|severe|p ?0|sev ?[01]"
+    ),
+    re.compile(r"high|(very )?important|major|elevated|soon|p ?1|sev ?2"),
+    re.compile(r"normal"),
+    re.compile(r"(very )?low(est)?|minor|trivial|whenever|someday|backlog|nice to have|no rush|p ?[34]"),
+)
 _NORMAL = 2
+# Something like a From that is no header: in a quotation, in HTML, with no colon, or with its value on the next line.
+_LIKE_FROM = re.compile(
+    r"(?:^[\W\d_]{0,12}|[|>*{,(] ?)(?:(?:memo|message|note|sent|written) )?(?:from|sender|author|by)\b"
+    r"(?:</?\w{1,8}>|[\W_]){1,30}(.{1,200})",
+    re.IGNORECASE | re.MULTILINE,
+)
+_TOP = 3000  # characters in which that is looked for
 _WORD = re.compile(r"[^\W_]+")
 _MEMO_LABEL = re.compile(r"^memo(?:randum)?(?: ?:| [-–—] |$) ?", re.IGNORECASE)
 
@@ -36,6 +55,7 @@ class Memo:
     # What the memo also says, where it says it twice. Two spellings may be one node, so routing judges.
     other_senders: tuple[str, ...] = ()
     other_to: tuple[str, ...] = ()
+    owner: str = ""  # whose job it is, by another header than To
 
 
 def parse(data: bytes) -> Memo:
@@ -59,22 +79,36 @@ def parse(data: bytes) -> Memo:
         to=to,
         cc=tuple(dict.fromkeys((*above.get("cc", ()), *below.get("cc", ())))),
         subject=_subject(values) or _title(head.heading),
-        priority=_plain(values.get("priority", [""])[0]),
+        priority=_plain(_first(values, PRIORITY_KEYS)),
         type=values.get("type", [""])[0].strip("`*"),
         status=next(filter(held_status, statuses), statuses[0] if statuses else ""),
         other_senders=senders[1:],
         other_to=other_to if other_to != to else (),
+        owner=_first(values, OWNER_KEYS),
     )
 
 
+@lru_cache(maxsize=256)
 def rank(priority: str) -> int:
     """0 is the most urgent. A priority that is missing or unknown is normal."""
-    return _RANKS.get(first_word(priority), _NORMAL)
+    words = _words(priority)
+    fitting = (number for number, pattern in enumerate(_RANKS) if re.match(rf"(?:{pattern.pattern})\b", words))
+    return next(fitting, _NORMAL) if words else _NORMAL
 
 
 def held_status(status: str) -> bool:
-    """Whether the status says that the memo is not to be worked on, as "Draft (v2)" does."""
-    return first_word(status) in HELD_STATUSES
+    """Whether the status says that the memo is not to be worked on, as "Draft (v2)" and "awaiting_answer" do."""
+    return bool(status) and bool(_HELD_STATUS.match(_words(status).removeprefix("x ")) or _TICK.fullmatch(status))
+
+
+def like_from(memo: Memo) -> list[str]:
+    """What follows each thing near the top that a reader might take for the memo's From."""
+    top = memo.text[:_TOP].replace("\r", "\n")
+    return [*(memo.headers.get(key, "") for key in ("sender", "author")), *_LIKE_FROM.findall(top)]
+
+
+def _words(value: str) -> str:
+    return " ".join(_WORD.findall(value[:200].lower().replace("'", "").replace("’", "")))
 
 
 def first_word(value: str) -> str:
@@ -97,7 +131,11 @@ def _tidy(value: str) -> str:
 
 
 def _subject(values: Mapping[str, list[str]]) -> str:
-    return next((values[key][0] for key in front.SUBJECT_KEYS if key in values), "")
+    return _first(values, front.SUBJECT_KEYS)
+
+
+def _first(values: Mapping[str, list[str]], keys: Iterable[str]) -> str:
+    return next((values[key][0] for key in keys if key in values), "")
 
 
 def _title(heading: str) -> str:

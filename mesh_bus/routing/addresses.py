@@ -14,6 +14,12 @@ _MAX_PIECES = 4  # in one name that has commas of its own
 _SEPARATOR = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|([,&;]| and )")
 _REMARK = re.compile(r"(?:\([^()]*\)|\[[^\[\]]*\]|<[^<>]*>)$")
 _DECORATION = str.maketrans("", "", '`*"“”\u200b\ufeff')
+_DASH = re.compile(r"\s[-–—|/]\s")
+_JOB = re.compile(
+    r"\b(lead(er)?|head|chief|manager|director|officer|admin(istrator)?|engineer|developer|dev|designer|architect|analyst"
+    r"|specialist|coordinator|consultant|maintainer|owner|editor|writer|accountant|bookkeeper|assistant|agent|tester"
+    r"|supervisor|president|founder|scientist|researcher|strategist|reviewer|senior|junior|vp|c[eftimo]o|sre|qa|pm)\b"
+)
 _GROUP = re.compile(r"(tag|org) ?: ?(.+)")
 
 
@@ -45,21 +51,47 @@ class Addresses:
         self._tags = _index((tag, node) for node in nodes for tag in node.tags)
         self._organizations = _index((node.organization, node) for node in nodes)
 
-    def resolve(self, value: str, near: Node | None) -> list[Lookup]:
-        """Each address in a header's value. Aliases, folder names and tags are those of `near`'s organization."""
+    def resolve(self, value: str, near: Node | None, *, from_near: bool = False) -> list[Lookup]:
+        """Each address in a header's value. Aliases, folder names and tags are those of `near`'s organization.
+
+        `from_near`: that node wrote it, about others.
+        """
         whole = self.lookup(value, near)
-        if whole.kind != "unknown":
-            return [whole]
-        return list(self._pieces(value, near)) or [whole]
+        found = [whole] if whole.kind != "unknown" else list(self._pieces(value, near)) or [whole]
+        # It does not write to its own folder's name if that is another node's registry name.
+        named = (self._names.get(fold(each.address)) if from_near and each.nodes == (near,) else None for each in found)
+        return [each._replace(nodes=(node,)) if node else each for each, node in zip(found, named, strict=True)]
+
+    def namesakes(self, node: Node) -> list[Node]:
+        """The nodes of other organizations whose folder or alias is this node's registry name."""
+        others = (*self._aliases.get(fold(node.name), ()), *self._folders.get(fold(node.name), ()))
+        return [other for other in others if other.organization != node.organization]
 
     def lookup(self, address: str, near: Node | None) -> Lookup:
-        if node := self._names.get(fold(address)):
+        if not near and (node := self._names.get(fold(address))):
             return Lookup(address, "node", (node,))
         for spelling in _spellings(address):
             found = self._exactly(spelling, near)
             if found.kind != "unknown":
                 return found._replace(address=address)
+        name, *title = _DASH.split(address, maxsplit=1)
+        if title and self._is_job_title(title[0], near):
+            return self.lookup(name.strip(), near)._replace(address=address)
         return Lookup(address, "unknown")
+
+    def _is_job_title(self, text: str, near: Node | None) -> bool:
+        """And not a second recipient, however it is spelt."""
+        text = fold(text).strip(" *_`.")
+        if (
+            not _JOB.search(text)
+            or _DASH.search(text)
+            or _SEPARATOR.search(text)
+            or re.fullmatch(r"\S*[-_/@]\S*", text)
+        ):
+            return False
+        return self._exactly(text, near).kind == "unknown" and not closest(
+            text, [*self._names, *self._aliases], 1, 0.75
+        )
 
     def similar(self, address: str, among: Iterable[Node]) -> list[str]:
         """What an unknown address may have been meant as."""
@@ -77,20 +109,25 @@ class Addresses:
             value = value[1:-1]
         cuts = [match.span() for match in _SEPARATOR.finditer(value) if match[1]]
         starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), len(value)]
-        first = 0
+        first, follows_name = 0, False
         while first < len(starts):
             for last in reversed(range(first, min(first + _MAX_PIECES, len(starts)))):
                 found = self.lookup(value[starts[first] : ends[last]].strip(), near)
                 if found.kind != "unknown":
                     break
-            if found.address:
+            after_comma = follows_name and value[starts[first] - 1] == ","
+            is_title = found.kind == "unknown" and after_comma and self._is_job_title(found.address, near)
+            if found.address and not is_title:
                 yield found
+            follows_name = found.kind == "node"
             first = last + 1
 
     def _exactly(self, address: str, near: Node | None) -> Lookup:
         key = fold(address)
         if node := self._names.get(key):
-            return Lookup(address, "node", (node,))
+            # Each client may have a `sysadmin`, and its own projects mean their own.
+            own = [other for other in self.namesakes(node) if near and other.organization == near.organization]
+            return _within(address, "node", tuple(dict.fromkeys(own)) or (node,), None)
         if group := _GROUP.fullmatch(key):
             if group[1] == "tag":
                 return _within(address, "group", self._tags.get(group[2], ()), near)
@@ -111,7 +148,11 @@ class Addresses:
             return Lookup(address, "unknown")  # "a, b @ path" is two addresses
         found = self._at_path(path, near)
         named = self._names.get(fold(name))
-        if found.found and named and named is not found.nodes[0]:
+        if (
+            found.found
+            and named
+            and found.nodes[0] not in (named, *self._aliases.get(fold(name), ()), *self._folders.get(fold(name), ()))
+        ):
             return Lookup(address, "conflict", (named, *found.nodes))
         return found
 

@@ -2,22 +2,24 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from mesh_bus.config.registry import OWN, Node, Registry
 from mesh_bus.config.routes import Routes, Rule
 from mesh_bus.config.tasks import TaskType
 from mesh_bus.errors import MeshError
-from mesh_bus.memos.memo import Memo, first_word, held_status
+from mesh_bus.memos.memo import Memo, held_status
 from mesh_bus.routing.addresses import Addresses
 from mesh_bus.routing.contracts import parameters_of
 from mesh_bus.routing.envelope import Envelope, Place, Reader, Unaddressed, describe
-from mesh_bus.routing.rules import Matcher, Party
+from mesh_bus.routing.rules import NONE_GONE, OPERATOR, Former, Matcher, Party
+from mesh_bus.routing.senders import Senders
+from mesh_bus.text import one_line
 
 Verdict = Literal["deliver", "hold", "reject"]
 Crossings = Collection[frozenset[str]]  # pairs of nodes already approved in this thread
 
-OPERATOR = "operator"  # what a rule's `from` calls a sender that is no node
 ABOUT_ITS_NODE = ("correction", "rule_change")  # types that change their recipient's rules, so are never redirected
 _SUMMARIZED = 4
 
@@ -55,6 +57,7 @@ class Decision:
     routes: tuple[Route, ...]  # none, and no holds: a rule rejected a memo that has no recipient
     holds: tuple[str, ...]  # of the whole memo: if there are any, nothing is delivered
     reason: str
+    foreign: bool = False  # it lies in a node's folder, and is from another organization
 
     @property
     def verdict(self) -> Verdict:
@@ -64,12 +67,19 @@ class Decision:
 
 
 class Router:
-    def __init__(self, registry: Registry, routes: Routes, types: Mapping[str, TaskType] = {}) -> None:
+    def __init__(
+        self, registry: Registry, routes: Routes, types: Mapping[str, TaskType] = {}, former: Former = NONE_GONE
+    ) -> None:
         self.registry = registry = registry.whole
+        self.former = former
         self._types = types
         self._addresses = Addresses(registry)
-        self._matchers = [Matcher(rule) for rule in routes.rules]
+        self._matchers = [Matcher(rule, registry, former) for rule in routes.rules]
         self._openings = [each for each in self._matchers if each.rule.cross_organizations and each.about_parties_only]
+
+    @cached_property
+    def _senders(self) -> Senders:
+        return Senders(self.registry, self.former)
 
     def decide(
         self, memo: Memo, file_name: str, origin: Origin, lifted: Collection[str] = (), crossings: Crossings = ()
@@ -82,7 +92,7 @@ class Router:
         def visible() -> Collection[Node]:
             return self.reachable(speaker, crossings) if speaker else self.registry.nodes.values()
 
-        reader = Reader(self._addresses, memo, origin.place, holder, visible)
+        reader = Reader(self._addresses, self._senders, memo, origin.place, holder, visible)
         try:
             if origin.place != "inbox" and not holder:
                 raise Unaddressed(f"It was found in {origin.node}, which is not in the registry; add that node again.")
@@ -94,8 +104,9 @@ class Router:
                 return Decision(sender, (), (), f"Rule {rule.name} rejects it.")
             routes = case.routes(reader)
         except Unaddressed as trouble:
-            return Decision(sender, (), (*status, "address"), _sentence([*status.values(), str(trouble)]))
-        return Decision(sender, routes, tuple(status), _summary(routes, list(status.values())))
+            why = _sentence([*status.values(), str(trouble)])
+            return Decision(sender, (), (*status, "address"), why, reader.is_foreign())
+        return Decision(sender, routes, tuple(status), _summary(routes, list(status.values())), reader.is_foreign())
 
     def admit(
         self, memo: Memo, file_name: str, claim: Claim, lifted: Collection[str] = (), crossings: Crossings = ()
@@ -103,7 +114,9 @@ class Router:
         """The decision for a memo from another host, which has already chosen its one recipient."""
         node, sender = self.registry.named(claim.to), self.registry.named(claim.sender or "")
         try:
-            author = Reader(self._addresses, memo, "outgoing" if sender else "inbox", sender, tuple).author()
+            author = Reader(
+                self._addresses, self._senders, memo, "outgoing" if sender else "inbox", sender, tuple
+            ).author()
         except Unaddressed as trouble:
             if not claim.sender:
                 return Decision(None, (), (), str(trouble))
@@ -140,7 +153,8 @@ class Router:
         target = self.registry.named(matcher.rule.to or "")
         if not target or not target.host or target is sender or matcher.rule.action == "reject":
             return matcher
-        return Matcher(matcher.rule.model_copy(update={"to": None, "action": "hold", "cross_organizations": False}))
+        holding = matcher.rule.model_copy(update={"to": None, "action": "hold", "cross_organizations": False})
+        return Matcher(holding, self.registry, self.former)
 
     def _open_to_host(self, host: str, name: str, matchers: Sequence[Matcher]) -> bool:
         """Any host can claim that a memo is its operator's, so that opens no more than its nodes or a rule do."""
@@ -262,6 +276,14 @@ class _Case:
         barred, opening = self.boundary(node, redirect)
         if barred and f"boundary:{node.name}" not in self.lifted:
             holds[f"boundary:{node.name}"] = _crossing(barred, node, name)
+        if (
+            (doubt := self.envelope.doubt)
+            and doubt.organization != node.organization
+            and f"sender:{node.name}" not in self.lifted
+        ):
+            opening = next((each.rule for each in self.matchers if self.opens_to_any(each, node, redirect)), None)
+            if not opening:
+                holds[f"sender:{node.name}"] = f"{doubt.why}, so it could cross the organization boundary to {name}"
         clauses = [f"rule {redirect.name} sends it to {name}"] if redirect else []
         if opening and opening is not redirect:
             clauses.append(f"rule {opening.name} lets it cross organizations to {name}")
@@ -270,6 +292,11 @@ class _Case:
         reason = _sentence(clauses) if clauses else f"It is {'copied' if cc else 'addressed'} to {name}."
         action: Verdict = "hold" if holds else "deliver"
         return Route(node.name, action, cc, tuple(holds), reason, deciding.name if deciding else None)
+
+    def opens_to_any(self, matcher: Matcher, node: Node, redirect: Rule | None) -> bool:
+        """For a sender in doubt only a rule counts that is for its very text, or for any sender."""
+        is_for_it = matcher.is_from(self.memo.sender) if self.memo.sender else not matcher.rule.match.sender
+        return matcher.rule.cross_organizations and is_for_it and (matcher.rule is redirect or _opens(matcher, node))
 
     def may_name(self, speaker: str, node: Node) -> bool:
         return self.router.may_write(speaker, node.name, self.crossings)
@@ -287,7 +314,17 @@ class _Case:
         parties: list[Party] = [*self.senders(recipient)]
         if not self.envelope.sender:
             parties += OPERATOR, self.memo.sender
-        return [each.rule for each in self.matchers if each.is_to(recipient) and any(map(each.is_from, parties))]
+        # A sender in doubt meets the holds of every node that it could be.
+        doubt, nodes = self.envelope.doubt, self.router.registry.nodes.values()
+        possible = (
+            [*parties, *(node for node in nodes if doubt and doubt.organization in (None, node.organization))]
+            if doubt
+            else parties
+        )
+        fitting = (each for each in self.matchers if each.is_to(recipient))
+        return [
+            each.rule for each in fitting if any(map(each.is_from, possible if each.rule.action == "hold" else parties))
+        ]
 
     def redirect(self, rules: list[Rule]) -> Rule | None:
         sender = self.envelope.sender
@@ -329,7 +366,8 @@ def _inside(sender: Node, node: Node, crossings: Crossings) -> bool:
 def _status_hold(memo: Memo, lifted: Collection[str]) -> dict[str, str]:
     if "status" in lifted or not held_status(memo.status):
         return {}
-    return {"status": f"its status is {first_word(memo.status)}, so it waits until that header is changed"}
+    status = one_line(memo.status.partition("(")[0], 40)
+    return {"status": f"its status is {status}, so it waits until that header is changed"}
 
 
 def _crossing(sender: Node, node: Node, name: str) -> str:

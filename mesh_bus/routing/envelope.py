@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from mesh_bus.config.registry import Node
-from mesh_bus.memos.memo import Memo
-from mesh_bus.routing.addresses import Addresses, Lookup
-from mesh_bus.text import one_line
+from mesh_bus.memos.memo import Memo, like_from
+from mesh_bus.routing.addresses import Addresses, Lookup, fold
+from mesh_bus.routing.senders import Doubt, Senders
+from mesh_bus.text import one_line, some
 
 Place = Literal["inbox", "incoming", "outgoing", "session", "link"]
 
@@ -25,11 +26,13 @@ class Envelope(NamedTuple):
     author: Node | None  # the node in From
     to: list[Node]  # empty: the coordinator's inbox, where a rule must now decide
     cc: list[Node]
+    doubt: Doubt | None = None  # about who it is from
 
 
 @dataclass
 class Reader:
     addresses: Addresses
+    senders: Senders
     memo: Memo
     place: Place
     holder: Node | None  # the node in whose folders or session the memo is
@@ -45,7 +48,7 @@ class Reader:
         if self.memo.other_to and _meaning(to) != _meaning(self.lookups(self.memo.other_to, near)):
             raise Unaddressed(_disagreement("To", ", ".join(self.memo.to), ", ".join(self.memo.other_to)))
         if all(found.kind == "unknown" for found in to):
-            to = self.implied(author)
+            to = self.owners(near) or self.implied(author)
         arrived = self.place == "incoming" and any(self.holder is node for found in to for node in found.nodes)
         sender = author if arrived else near
         cc = [
@@ -54,7 +57,36 @@ class Reader:
         recipients = self.nodes("To", to, sender)
         if to and not recipients:
             raise Unaddressed(f"To {_quoted(to[0].address)} has no node in it but the sender; fix the To line.")
-        return Envelope(sender, author, recipients, self.nodes("Cc", cc, sender))
+        return Envelope(sender, author, recipients, self.nodes("Cc", cc, sender), self.doubt(author))
+
+    def owners(self, near: Node | None) -> list[Lookup]:
+        """With no To, another header may say whose job it is. In a node's inbox it is that node's anyway."""
+        if self.memo.to or not self.memo.owner or self.place == "incoming":
+            return []
+        found = self.lookups([self.memo.owner], near)
+        return found if all(each.found and near not in each.nodes for each in found) else []
+
+    def doubt(self, author: Node | None) -> Doubt | None:
+        """Whether it may be from another node than it seems to be."""
+        if self.place == "session":
+            return None
+        values = [value for value in (self.memo.sender, *self.memo.other_senders) if value]
+        if not author:
+            doubts = map(self.senders.judge, values) if values else [self.senders.judge_unread(like_from(self.memo))]
+            doubt = next(filter(None, doubts), None)
+            # What a node sends is that node's, unless it seems to be another's.
+            is_its_own = (
+                self.place == "outgoing"
+                and doubt
+                and not (doubt.organization or self.senders.gone(values[0] if values else ""))
+            )
+            return None if is_its_own else doubt
+        if self.place == "inbox" and fold(values[0].strip("`*@ ")) == fold(author.name):
+            if others := self.addresses.namesakes(author):
+                return Doubt(
+                    f'its From, "{author.name}", is also what {others[0].name} is called; add `@` and its path'
+                )
+        return self.senders.gone(values[0]) if fold(values[0]) != fold(author.name) and "/" not in values[0] else None
 
     def author(self) -> Node | None:
         # In an inbox the holder may be the recipient, whose organization says nothing about the sender's.
@@ -64,6 +96,15 @@ class Reader:
             if other is not first:
                 raise Unaddressed(_disagreement("From", self.memo.sender, value))
         return first
+
+    def is_foreign(self) -> bool:
+        if self.holder is None or self.place == "session":
+            return False
+        try:
+            author = self.author()
+        except Unaddressed:
+            return False
+        return author is not None and author.organization != self.holder.organization
 
     def is_being_sent(self) -> bool:
         if self.place != "incoming":
@@ -95,25 +136,35 @@ class Reader:
     def no_recipient(self) -> str:
         if self.memo.to:
             return self.trouble("To", self.addresses.resolve(self.memo.to[0], self.holder)[0])
+        if self.memo.owner and not (owner := self.addresses.resolve(self.memo.owner, self.holder)[0]).found:
+            return (
+                f"It has no To, and its owner {describe(self.addresses, owner, list(self.visible()))}; add a To line."
+            )
         if self.place == "incoming" and self.holder:
             return f"It is from {self.holder.name}, in that node's own inbox, and has no To; add a To line."
         return "It has no To; add a To line that names its recipient."
 
     def lookups(self, values: Sequence[str], near: Node | None) -> list[Lookup]:
-        return [found for value in dict.fromkeys(values) for found in self.addresses.resolve(value, near)]
+        from_near = self.place != "incoming"
+        return [
+            each for value in dict.fromkeys(values) for each in self.addresses.resolve(value, near, from_near=from_near)
+        ]
 
     def nodes(self, header: str, lookups: list[Lookup], sender: Node | None) -> list[Node]:
         nodes: dict[str, Node] = {}
         for found in lookups:
             if not found.found:
-                raise Unaddressed(self.trouble(header, found))
+                visible = {node.name for node in self.visible()}
+                read = [node.name for each in lookups if each.found for node in each.nodes if node.name in visible]
+                raise Unaddressed(self.trouble(header, found, read))
             for node in found.nodes:
                 if found.kind == "node" or node is not sender:
                     nodes[node.name] = node
         return list(nodes.values())
 
-    def trouble(self, header: str, found: Lookup) -> str:
+    def trouble(self, header: str, found: Lookup, read: Sequence[str] = ()) -> str:
         cause = describe(self.addresses, found, list(self.visible()))
+        cause += f", beside {some(read)}" if read else ""
         return f"{header} {cause}; fix the {header} line."
 
 

@@ -1,13 +1,18 @@
 """The tools with which a model reads and changes its node. Each returns text for it, or raises Refused."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from mesh_bus.errors import Refused
 from mesh_bus.nodes import contents, passages
-from mesh_bus.nodes.saved import exact_encoding
+from mesh_bus.nodes.gathered import loses_most
+from mesh_bus.nodes.saved import as_saved, exact_encoding
 from mesh_bus.sandbox.view import View
+from mesh_bus.secrets import HIDDEN
 from mesh_bus.text import decode, one_line, printable, quote
 
 PAGE = 40_000  # characters in one answer
@@ -21,9 +26,26 @@ VENDORED = frozenset(
     | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# What the bus puts in a tool's result in place of text that it leaves out.
+_NOTICE = re.compile(
+    r"\[Lines \d+ to \d+ of \d+\. To read on|\[Line \d+ is too long to show whole|\[\.\.\. \d+ bytes left out \.\.\.\]"
+    rf"|\[Cut here[.:]|{HIDDEN.pattern}"
+)
 
 
-def read_file(view: View, path: str, offset: int = 1) -> str:
+@dataclass
+class Pages:
+    """What a model has been shown of a file that is longer than one page."""
+
+    sizes: list[int]  # of its lines
+    seen: set[int] = field(default_factory=set)
+
+    @property
+    def unseen(self) -> int:
+        return sum(size for number, size in enumerate(self.sizes) if number not in self.seen)
+
+
+def read_file(view: View, path: str, offset: int = 1, partly_read: dict[str, Pages] | None = None) -> str:
     """A page of a file, from the line with that number."""
     lines = _lines(_text(path, _whole(view, path)))
     if not lines:
@@ -35,6 +57,10 @@ def read_file(view: View, path: str, offset: int = 1) -> str:
     while last < len(lines) and (size := size + len(lines[last])) <= PAGE:
         last += 1
     page = "".join(lines[first - 1 : last])
+    if partly_read is not None:
+        pages = partly_read.setdefault(view.resolve(path), Pages([]))
+        pages.sizes = list(map(len, lines))
+        pages.seen.update(range(first - 1, last) if len(page) <= PAGE else ())
     if len(page) > PAGE:
         page = f"{page[:PAGE]}\n[Line {first} is too long to show whole. Use search to see other parts of it.]\n"
     if last < len(lines):
@@ -42,9 +68,40 @@ def read_file(view: View, path: str, offset: int = 1) -> str:
     return page
 
 
-def write_file(view: View, path: str, content: str) -> str:
-    data = _encode(content, "utf-8")
-    return f"Wrote {len(data)} bytes to {printable(view.write(path, data))}."
+def write_file(view: View, path: str, content: str, partly_read: dict[str, Pages] | None = None) -> str:
+    """A text file that is there already keeps its line ends and its encoding."""
+    old, data = None, _encode(content, "utf-8")
+    with suppress(Refused):
+        old = as_saved(view.read(path, LARGEST_FILE))
+    _require_no_notice(old.text if old else "", content)
+    if old and old.text:
+        name = view.resolve(path)
+        pages = (partly_read or {}).get(name)
+        if pages and (unseen := pages.unseen) and PAGE / 4 < len(content) < sum(pages.sizes) - unseen / 2:
+            raise Refused(
+                f"You have read only part of {one_line(path)}, and this would delete the rest. Use edit_file."
+            )
+        if loses_most(name, old.text, content):
+            raise Refused(
+                f"write_file replaces a whole file, so this would delete what {one_line(path)} has gathered. "
+                "Use edit_file to add or change a part of it; or `remember`, for MEMORY.md."
+            )
+        mark = "\ufeff" if old.text.startswith("\ufeff") and not content.startswith("\ufeff") else ""
+        with suppress(UnicodeEncodeError):  # a narrow encoding gives way to UTF-8
+            data = (mark + (content if "\r" in content else old.fitted(content))).encode(old.encoding)
+    written = view.write(path, data)
+    if partly_read:
+        partly_read.pop(written, None)
+    return f"Wrote {len(data)} bytes to {printable(written)}."
+
+
+def _require_no_notice(old: str, new: str) -> None:
+    for notice in _NOTICE.finditer(new):
+        if notice[0] not in old:
+            raise Refused(
+                f'"{notice[0]}" is no part of the file: it stands for text that you were not shown, which this would '
+                "delete. Change only the parts that you mean to, with edit_file."
+            )
 
 
 def edit_file(view: View, path: str, old: str, new: str) -> str:
@@ -54,6 +111,7 @@ def edit_file(view: View, path: str, old: str, new: str) -> str:
     data = _whole(view, path)
     encoding = _encoding(path, data)
     text = data.decode(encoding)
+    _require_no_notice(text, new)
     old, new = _with_line_endings(text, old, new)
     start = text.find(old)
     if start < 0:

@@ -1,5 +1,6 @@
 """The checks between a session's claim that it is finished and the archive."""
 
+from bisect import bisect_left
 from collections import Counter
 from itertools import filterfalse
 from typing import TYPE_CHECKING, NamedTuple
@@ -89,6 +90,9 @@ def _lint(session: "Session") -> list[str]:
         step.path: step.before for step in found.work if has_content(step.after) and step.path not in found.ignored
     }
 
+    afters = {step.path: step.after for step in found.work}
+    session.secrets.refresh()
+
     def earlier(path: str) -> str:
         version = sources[path].version if path in sources else changed[path]
         return (decode((version and change.contents.data(version)) or b"") or "").replace("\r\n", "\n")
@@ -97,6 +101,14 @@ def _lint(session: "Session") -> list[str]:
     for path in filterfalse(is_secret_file, changed):  # the daemon's own keys, whatever form they have
         if (text := text_of(view, path)) and session.scrub(text) != text and session.scrub(was := earlier(path)) == was:
             faults.append(f"{one_line(path)}: holds one of the daemon's keys; take it out")
+        if session.secrets and (after := afters[path]):
+            now = decode(change.contents.data(after) or b"") or (change.contents.data(after) or b"").decode("latin-1")
+            for name in session.secrets.added_to(earlier(path), now) + session.secrets.added_to(
+                "", "" if changed[path] else path
+            ):
+                faults.append(
+                    f"{one_line(session.hide(path))}: holds the secret {name}; take it out, and read it from its file"
+                )
     return faults
 
 
@@ -110,11 +122,17 @@ def unfinished(original: str, text: str) -> list[str]:
             ticked[action.text] -= 1
         elif not action.ticked:
             reworded.append(action.text)
+    # A remark added after an action leaves it the same action. Sorted, the texts with one beginning lie together.
+    spare, matched = sorted(ticked.elements()), Counter[str]()
+    for wanted in sorted(reworded, key=lambda text: f"{text} ", reverse=True):
+        at = bisect_left(spare, f"{wanted} \U0010ffff") - 1
+        if at >= 0 and spare[at].startswith(f"{wanted} "):
+            del spare[at]
+            matched[wanted] += 1
     missing = []
-    for wanted in reworded:  # a remark added after an action leaves it the same action
-        if found := next((now for now in +ticked if now.startswith(f"{wanted} ")), None):
-            ticked[found] -= 1
-        else:
+    for wanted in reworded:
+        matched[wanted] -= 1
+        if matched[wanted] < 0:
             missing.append(wanted)
     return missing
 

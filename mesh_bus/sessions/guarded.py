@@ -28,11 +28,13 @@ def call(session: "Session", name: str, arguments: Mapping[str, Any]) -> Ran | N
         raise Refused("The arguments hold a key. Leave it out: a tool gets its own keys from the operator.")
     if tier == "allow":
         session.acting()
-        session.assignment.journal("tool_called", tool=name, arguments=one_line(shown, 2000))
+        session.assignment.journal("tool_called", tool=name, arguments=one_line(session.hide(shown), 2000))
         return session.outside.run(name, arguments)
+    if session.hide(shown) != shown:  # the call would be journalled as it is
+        raise Refused("The arguments hold one of the project's secrets. Name its file or variable instead.")
     if len(shown) > _SHOWN:
         raise Refused("The arguments are too long for the operator to confirm. Put the bulk in a file, and name that.")
-    preview = session.scrub(session.outside.preview(name, arguments))
+    preview = session.hide(session.outside.preview(name, arguments))
     why = f"It wants to call {name} with {one_line(shown, 250)}" + (
         f" (preview: {one_line(preview, 150)})" if preview else ""
     )
@@ -52,7 +54,7 @@ def run_approved(session: "Session", approved: Call) -> Ran | None:
     what = f"your call of {name} with {json.dumps(arguments, ensure_ascii=False)}"
 
     def tell(event: str, news: str) -> None:
-        session.handover = [*before, session.scrub(news)]
+        session.handover = [*before, session.hide(news)]
         session.assignment.journal(event, tool=name, call=None, handover=session.handover)
 
     if session.outside.tier(name) in ("deny", None) or session.outside.fingerprint(name) != approved["setup"]:

@@ -14,7 +14,7 @@ from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.sandbox.view import read_inside
 from mesh_bus.sessions.assignment import Aside, Ending, Outcome
 from mesh_bus.sessions.mailbox import Mailbox
-from mesh_bus.sessions.secrets import scrub
+from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import open_change, workspace_for
 from mesh_bus.text import decode
 
@@ -24,21 +24,38 @@ def mailbox_of(config: Config, node: str, session: str, name: str) -> Mailbox:
     return Mailbox(config.home.session(session), name, config.limits(node).memo_bytes * 3)
 
 
-def collect(config: Config, mailbox: Mailbox, ending: Ending, known: str, *, acted: bool) -> Outcome:
+def collect(
+    config: Config, mailbox: Mailbox, secrets: NodeSecrets, ending: Ending, known: str, *, acted: bool
+) -> Outcome:
     """What is gathered goes into the audit, so any secret is taken out that the `known` memo did not have already."""
 
+    secrets.refresh()
+    senders = set(known.splitlines())
+
     def clean(text: str) -> str:
+        if secrets.hide(text) != text:
+            text = "".join(
+                line if line.rstrip("\r\n") in senders else secrets.hide(line) for line in text.splitlines(True)
+            )
         return without_secrets(scrub(config.mesh, text), known)
 
-    outgoing = mailbox.outgoing()[0] if mailbox.folder.exists() else None
-    for name, data in outgoing.items() if outgoing else ():
-        if outgoing and (cleaned := clean(written := decode(data) or "")) != written:
-            outgoing[name] = cleaned.encode()
+    outgoing: dict[str, bytes] | None = {} if mailbox.folder.exists() else None
+    for number, (name, data) in enumerate(mailbox.outgoing()[0].items() if outgoing is not None else ()):
+        cleaned = clean(written := decode(data) or "")
+        if outgoing is not None:
+            outgoing[name if clean(name) == name else f"MEMO-{number}.md"] = (
+                data if cleaned == written else cleaned.encode()
+            )
     text = mailbox.text()
-    return Outcome(replace(ending, detail=clean(ending.detail)), acted, text and clean(text), outgoing)
+    return Outcome(
+        replace(ending, detail=clean(ending.detail), shown=secrets.hide(ending.shown)),
+        acted,
+        text and clean(text),
+        outgoing,
+    )
 
 
-def put_aside(workspace: Workspace, mailbox: Mailbox) -> Aside:
+def put_aside(workspace: Workspace, mailbox: Mailbox, secrets: NodeSecrets) -> Aside:
     """Have all of the change on the disk, and leave its diff with the session."""
     change = workspace.change
     workspace.settle()
@@ -51,7 +68,10 @@ def put_aside(workspace: Workspace, mailbox: Mailbox) -> Aside:
     )
     if (session := mailbox.folder.parent).exists():
         disk.replace(session / "changes.diff", diff(change.contents, steps, change.moves).encode(errors="replace"))
-    files = [path for path, before, after in steps if {v.kind for v in (before, after) if v} != {"folder"}]
+    secrets.refresh()
+    files = [
+        secrets.hide(path) for path, before, after in steps if {v.kind for v in (before, after) if v} != {"folder"}
+    ]
     return Aside(bool(change), change.facts.prefix, change.facts.branch, files)
 
 
@@ -62,8 +82,9 @@ def salvage(config: Config, node: str, memo: str, session: str, name: str, endin
         return Outcome(ending, acted=True)
     change, mailbox = open_change(config, known, config.home.change(memo)), mailbox_of(config, node, session, name)
     real = decode(read_inside(known.path, f"memos/incoming/{name}", config.limits(node).memo_bytes) or b"") or ""
-    outcome = collect(config, mailbox, ending, real, acted=True)
+    secrets = NodeSecrets.of(change)
+    outcome = collect(config, mailbox, secrets, ending, real, acted=True)
     if change.is_saved:
-        return replace(outcome, aside=put_aside(workspace_for(config, known, session, Start(change)), mailbox))
+        return replace(outcome, aside=put_aside(workspace_for(config, known, session, Start(change)), mailbox, secrets))
     repo, minutes = find_repo(known.path, change.hidden), config.limits(node).minutes_per_session
     return replace(outcome, in_place=in_place.left_by_crash(change, repo, config.home.session(session), minutes))

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
-from urllib.parse import quote
 
 from mesh_bus.adapters.contract import Cut, ToolSpec
 from mesh_bus.config.load import Config
@@ -19,6 +18,7 @@ from mesh_bus.errors import MeshError, Refused
 from mesh_bus.sandbox import processes, spawn
 from mesh_bus.sandbox.streams import KEPT, Ends
 from mesh_bus.sandbox.view import View
+from mesh_bus.secrets import of_environment
 from mesh_bus.sessions import tool_code
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line
@@ -278,15 +278,11 @@ class Outside:
     def _hide(self, text: str) -> str:
         """Without the secrets of any tool, since one tool may read another's log."""
         names = {name for tool in self._config.mesh.tools.values() for way in tool.ways for name in way.env}
-        forms = {form: name for name in sorted(names) for form in _forms(os.environ.get(name, "").strip())}
-        if forms:
-            longest = sorted(forms, key=len, reverse=True)
-            # A short one is matched as a word, or it would eat the text.
-            anyone = "|".join(re.escape(f) if len(f) >= 8 else rf"(?<!\w){re.escape(f)}(?!\w)" for f in longest)
-            text = re.sub(anyone, lambda found: f"[hidden ${forms[found[0]]}]", text)
-            if gap := re.search(_GAP, text):  # the cut may have gone through one
-                reach = min(len(longest[0]), KEPT)
-                text = text[: max(gap.start() - reach, 0)] + gap[0] + text[gap.end() + reach :]
+        secrets = of_environment(os.environ, names, shortest=1)
+        text = secrets.hide(text)
+        if names and (gap := re.search(_GAP, text)):  # the cut may have gone through one
+            reach = min(secrets.longest, KEPT)
+            text = text[: max(gap.start() - reach, 0)] + gap[0] + text[gap.end() + reach :]
         return scrub(self._config.mesh, text)
 
     def _hide_within(self, value: Any) -> Any:
@@ -295,13 +291,6 @@ class Outside:
         if isinstance(value, list):
             return list(map(self._hide_within, value))
         return self._hide(value) if isinstance(value, str) else value
-
-
-def _forms(secret: str) -> set[str]:
-    """A secret as programs print it: plain, in JSON, in a URL, or a line at a time."""
-    lines = (line.strip() for line in secret.splitlines() if len(line.strip()) >= 8)
-    in_json = (json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
-    return {secret, quote(os.fsencode(secret), safe=""), *in_json, *lines} - {""}
 
 
 def _breach(offer: _Offer, arguments: Mapping[str, Any]) -> str:

@@ -1,23 +1,140 @@
-"""Keeping keys out of prompts, transcripts, the journal and the log."""
+"""Keeping the daemon's keys out of prompts, and those and a node's own secrets out of all that is recorded."""
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from mesh_bus.config.mesh import Mesh
+from mesh_bus.errors import GitError
+from mesh_bus.secrets import SHORTEST, Secrets, in_setting, of_environment
+from mesh_bus.text import decode
 
-_SECRET_NAME = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)$", re.IGNORECASE)
-_SHORTEST = 8  # hiding "true" or "1234" everywhere would only garble the text
+if TYPE_CHECKING:
+    from mesh_bus.changes.change import Change
 
+# Besides the secret files. These may be committed, and then what HEAD has of them is no secret.
+_SETTINGS_FILES = (
+    *(".envrc", ".npmrc", ".dev.vars", "*.tfvars", "wp-config*.php", "local_settings.py", "auth.json", ".my.cnf"),
+    *("secret.*", "secrets.*", "*.secrets", "credentials", "credentials.*", "*.local", "*.local.*", "database.yml"),
+)
+_SETTING = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]{1,100})["']?[ \t]*(?:=>|[=:]|(?<=["']),)[ \t]*"""
+    r"""(?P<value>"(?:[^"\\]|\\.){0,8000}"|'[^']{0,8000}'|[^\r\n]{1,8000})"""
+)
+_IN_NETRC = re.compile(r"\bpassword\s+(\S+)")
+_NO_VALUE = re.compile(r"\$[{(A-Z]|<.*>$|(?i:changeme|your[_-]|xxxxx|process\.env|os\.environ|getenv\()")
+_FILE_BYTES = 200_000
+_MOST_FILES = 200
 
-@lru_cache(maxsize=4)
-def _values(named: frozenset[str | None]) -> list[tuple[str, str]]:
-    found = [(value, name) for name, value in os.environ.items() if name in named or _SECRET_NAME.search(name)]
-    return sorted((pair for pair in found if len(pair[0]) >= _SHORTEST), key=lambda pair: -len(pair[0]))
+_met: dict[str, str] = {}  # every node's secrets that this process has come across, for its log
 
 
 def scrub(mesh: Mesh, text: str) -> str:
     """The text without the values of the agents' key variables, or of any variable named like a secret."""
-    for value, name in _values(frozenset(agent.api_key_env for agent in mesh.agents.values())):
-        text = text.replace(value, f"[hidden ${name}]")
-    return text
+    return _daemons(frozenset(agent.api_key_env for agent in mesh.agents.values())).hide(text)
+
+
+@lru_cache(maxsize=4)
+def _daemons(named: frozenset[str | None]) -> Secrets:
+    return of_environment(os.environ, named)
+
+
+def scrub_for_log(mesh: Mesh, text: str) -> str:
+    return Secrets(dict(_met)).hide(scrub(mesh, text))
+
+
+class NodeSecrets:
+    """The values in a node's .env and similar files. Its agent may read them, but nothing that is recorded has them."""
+
+    def __init__(self, change: "Change", paths: Iterable[str]) -> None:
+        """`paths` are the node's files that git may not have. The node's top is always looked at."""
+        self._change = change
+        self._files = {path for path in (*os.listdir(change.root), *paths) if _holds_settings(path)}
+        self._names: dict[str, str] = {}
+        self._committed: dict[str, bool] = {}
+        self.refresh()
+
+    @classmethod
+    def of(cls, change: "Change") -> "NodeSecrets":
+        """Outside a session."""
+        from mesh_bus.changes.start import Start
+
+        return cls(change, Start(change).facts.uncommitted)
+
+    def refresh_for(self, path: str) -> None:
+        """The agent has read this file, which may lie where nobody had looked."""
+        if _holds_settings(path):
+            self._files.add(path)
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Read the files again, in the node and in the change. A value that has gone from them stays a secret."""
+        from mesh_bus.sandbox.view import read_inside
+
+        change = self._change
+        self._files.update(filter(_holds_settings, change.facts.bases))
+        for tree in (change.node(), change.written()):
+            for path in sorted(self._files, key=len)[:_MOST_FILES]:
+                with suppress(OSError):
+                    if tree.status(path) and not change.is_closed(path):
+                        self._names |= _values(path, decode(read_inside(tree.root, path, _FILE_BYTES) or b"") or "")
+        _met.update(self._names)
+        self._secrets = Secrets(self._names)
+
+    def hide(self, text: str) -> str:
+        return self._secrets.hide(
+            text, but=[value for value in set(self._secrets.found_in(text)) if self._in_head(value)]
+        )
+
+    def added_to(self, earlier: str, text: str) -> list[str]:
+        """The names of those that a text has more often than it had."""
+        more = Counter(self._secrets.found_in(text)) - Counter(self._secrets.found_in(earlier))
+        return [self._names[value] for value in more if not self._in_head(value)]
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def _in_head(self, value: str) -> bool:
+        """Asked only for a value that has turned up, since git reads every file for it. Doubt makes it a secret."""
+        from mesh_bus.git.state import head_has
+
+        if value not in self._committed:
+            try:
+                repo = self._change.repo
+                self._committed[value] = repo is not None and head_has(repo, value)
+            except GitError:
+                return False
+        return self._committed[value]
+
+
+def _holds_settings(path: str) -> bool:
+    from mesh_bus.nodes.leaks import is_secret_file
+
+    name = path.rpartition("/")[2].lower()
+    is_named_so = is_secret_file(path) or any(fnmatchcase(name, pattern) for pattern in _SETTINGS_FILES)
+    return is_named_so and "node_modules/" not in path
+
+
+def _values(path: str, text: str) -> dict[str, str]:
+    found = {value: name for name, value in _settings(path.rpartition("/")[2], text)}
+    return {value: name for value, name in found.items() if len(value) >= SHORTEST and not _NO_VALUE.match(value)}
+
+
+def _settings(file: str, text: str) -> Iterator[tuple[str, str]]:
+    yield from (("PASSWORD", value) for line in text.splitlines() for value in in_setting("", line))  # in URLs
+    if file == ".netrc":
+        yield from (("PASSWORD", value) for value in _IN_NETRC.findall(text))
+    elif file == ".pgpass":
+        yield from (("PASSWORD", line.split(":", 4)[-1]) for line in text.splitlines() if line.count(":") >= 4)
+    position = 0
+    while setting := _SETTING.search(text, position):
+        name, value = setting["name"], setting["value"]
+        is_quoted = value[0] in "'\""
+        values = list(in_setting(name, value if is_quoted else re.split(r"\s#", value)[0].rstrip(",; \t")))
+        yield from ((name.lstrip("_"), each) for each in values)
+        position = setting.end() if is_quoted or values else setting.start("value")  # settings can be nested

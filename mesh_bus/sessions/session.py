@@ -18,12 +18,12 @@ from mesh_bus.config.agents import Price
 from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import add_notes, tick_all
 from mesh_bus.sandbox.spawn import Result
-from mesh_bus.sessions import clashes, gate, guarded, prompt, rule_changes, tasks
+from mesh_bus.sessions import clashes, file_tools, gate, guarded, prompt, rule_changes, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
 from mesh_bus.sessions.leftovers import collect, mailbox_of, put_aside
 from mesh_bus.sessions.outside import Outside
-from mesh_bus.sessions.secrets import scrub
+from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
 from mesh_bus.sessions.workplace import Workplace, open_change
 from mesh_bus.text import some
@@ -43,6 +43,8 @@ class Session:
         if assignment.branch is not None:
             change.facts.branch = assignment.branch
         self.place = Workplace(config, node, assignment.session, change, writes_rules=self.writes_rules)
+        self.secrets = NodeSecrets(change, self.place.workspace.start.facts.uncommitted)
+        self.partly_read: dict[str, file_tools.Pages] = {}
         self.outside = Outside(config, node.name, assignment.session, stop, self.deadline, self.place)
         self.instructions = self.request = ""
         table = RULE_TOOLS if self.writes_rules else TOOLS
@@ -62,8 +64,10 @@ class Session:
         if ending.kind == "waiting" and (faults := gate.outgoing_faults(self)):  # its process may have written on
             ending = Ending("gate", f"Nothing was sent: {'; '.join(faults[:5])}")
         self.note("end", ending=ending.kind, detail=ending.detail)
-        aside = put_aside(self.place.workspace, self.mailbox)
-        outcome = collect(self.assignment.config, self.mailbox, ending, self.assignment.text, acted=self._acted)
+        aside = put_aside(self.place.workspace, self.mailbox, self.secrets)
+        outcome = collect(
+            self.assignment.config, self.mailbox, self.secrets, ending, self.assignment.text, acted=self._acted
+        )
         return replace(outcome, aside=aside)
 
     def _work(self, models: Models) -> None:
@@ -78,7 +82,7 @@ class Session:
             commands = () if self.writes_rules else self.place.policy.prepare
             prepared = [(command, self.place.run(command, self.deadline, self.stop)) for command in commands]
             for problem in () if self.writes_rules else self.outside.problems:
-                assignment.journal("tool_unavailable", problem=self.scrub(problem))
+                assignment.journal("tool_unavailable", problem=self.hide(problem))
             rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
             self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
             handover = [*self.handover, *filter(None, [clashes.told(self.place.change)])]
@@ -182,7 +186,7 @@ class Session:
     def note(self, kind: str, **fields: object) -> None:
         entry = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "kind": kind, **fields}
         with (self.assignment.folder / "transcript.jsonl").open("a") as transcript:
-            transcript.write(self.scrub(json.dumps(entry, default=str)) + "\n")
+            transcript.write(self.hide(json.dumps(entry, default=str)) + "\n")
 
     # For tools, tasks and the gate.
 
@@ -208,5 +212,10 @@ class Session:
         self._tries_left, self._clashed = 1, True
         self.claim_finished()
 
+    def hide(self, text: str) -> str:
+        """For what is recorded."""
+        return self.secrets.hide(self.scrub(text))
+
     def scrub(self, text: str) -> str:
+        """For what the agent is shown."""
         return scrub(self.assignment.config.mesh, text)

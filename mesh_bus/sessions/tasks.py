@@ -36,7 +36,7 @@ def run(session: "Session", task: TaskType, parameters: dict[str, Any], approved
     if not ok:
         raise Failed(f"The task failed, and its full output is in {file}")
     with file.open(encoding="utf-8") as printed:
-        output = without_secrets(printed.read(2 * _NOTES))
+        output = without_secrets(session.hide(printed.read(2 * _NOTES)))
     rest = f"\n[Cut here. All of it is in {file}.]" if len(output) > _NOTES else ""
     session.finish_for_agent(output[:_NOTES].strip() + rest or "It ran, and printed nothing.")
 

@@ -29,12 +29,14 @@ Lines = Annotated[list[str], BeforeValidator(lambda value: value.splitlines() if
 
 def read_file(session: "Session", path: str, offset: int = 1) -> str:
     """Read a text file, from line `offset`."""
-    return file_tools.read_file(session.place.view, path, offset)
+    page = file_tools.read_file(session.place.view, path, offset, session.partly_read)
+    session.secrets.refresh_for(session.place.view.resolve(path))
+    return page
 
 
 def write_file(session: "Session", path: str, content: str) -> str:
     """Create or overwrite a file."""
-    return file_tools.write_file(session.place.view, path, content) + _next_step(session)
+    return file_tools.write_file(session.place.view, path, content, session.partly_read) + _next_step(session)
 
 
 def edit_file(session: "Session", path: str, old: str, new: str) -> str:
@@ -87,7 +89,7 @@ def send_memo(
     parameters: Mapping[str, Any] = {},
 ) -> str:
     """Write to another project. It is sent when you finish. With wait=true it goes now and you pause for the reply."""
-    sender = session.assignment.node.name
+    sender, subject = session.assignment.node.name, session.hide(subject)  # which also names the file
     data = compose(
         sender=sender,
         to=[to],
@@ -124,7 +126,7 @@ def request_change(session: "Session", request: str) -> str:
     """Ask for a new or changed skill, script or instruction, which you may not write yourself. Say what and why."""
     if not request.strip():
         raise Refused("The request is empty. Say which file should say what, and why.")
-    node, subject = session.assignment.node.name, f"Change request: {one_line(request, 60)}"
+    node, subject = session.assignment.node.name, f"Change request: {one_line(session.hide(request), 60)}"
     todo = ["Draft the change"]
     _post(
         session,
@@ -136,7 +138,7 @@ def request_change(session: "Session", request: str) -> str:
 
 def remember(session: "Session", text: str, replace: str = "") -> str:
     """Keep a short fact in MEMORY.md for later sessions, in place of the text `replace` if you give that."""
-    return memory.remember(session.place.view, text, replace)
+    return memory.remember(session.place.view, session.hide(text), replace)
 
 
 def open_skill(session: "Session", name: str, file: str = "") -> str:
@@ -151,7 +153,7 @@ def scan(session: "Session") -> str:
 
 def propose_recipient(session: "Session", project: str, why: str) -> str:
     """Propose a recipient for the memo that you were asked to place. The operator decides."""
-    session.assignment.propose(project, session.scrub(why))
+    session.assignment.propose(project, session.hide(why))
     return "Proposed."
 
 
@@ -166,7 +168,7 @@ def write_question(session: "Session", question: str) -> str:
 def finish(session: "Session", notes: str, blocked: bool = False) -> str:
     """End the work, with notes on what was done. With blocked=true, on why it cannot be done."""
     if notes.strip():
-        session.edit_memo(lambda text: add_notes(text, notes))
+        session.edit_memo(lambda text: add_notes(text, session.hide(notes)))
     if blocked:
         session.end(Ending("blocked", f"The agent is blocked: {notes.strip() or 'it gave no cause'}"))
         return "The memo is held for the operator."

@@ -15,7 +15,7 @@ from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.git import state
-from mesh_bus.git.repo import find_repo, obeyed_paths
+from mesh_bus.git.repo import enclosing, find_repo, obeyed_paths
 from mesh_bus.routing.decide import Router
 from mesh_bus.sandbox import protected, spawn, toolchain
 from mesh_bus.sandbox.view import View
@@ -28,7 +28,8 @@ _MOST_MOUNTS = 100  # of one kind; bubblewrap slows with their number
 
 def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
     others = (other.path for other in config.registry.nodes.values() if other is not node)
-    return config.home.root, config.inbox, config.registry.file, *others
+    doubtful = (path for paths in config.registry.skipped.values() for path in paths if node.path in path.parents)
+    return config.home.root, config.inbox, config.registry.file, *others, *doubtful
 
 
 def open_change(config: Config, node: Node, folder: Path) -> Change:
@@ -60,10 +61,23 @@ def survey(config: Config, node: Node, change: Change, known: Collection[str] = 
     change.facts.surveyed |= protected.survey(node.path, obeyed, [*links, *known])
 
 
+def git_shows_others(config: Config, node: Node, change: Change) -> bool:
+    """Whether the node's .git has files of a node or a home inside it, or is shared with another organization."""
+    if not (repo := enclosing(node.path)) or repo.prefix:
+        return False
+    if (inside := change.closed - {"memos"}) and state.ever_had(repo, inside):
+        return True
+    others = (other for other in config.registry.nodes.values() if other.organization != node.organization)
+    repos = (enclosing(other.path) for other in others) if (repo.git_dir / "worktrees").exists() else ()
+    return any(each and repo.git_dir in each.git_dir.resolve().parents for each in repos)
+
+
 def jail_for(
     config: Config, node: Node, view: View, marker: str, stage: Stage, repos: Sequence[str] = ()
 ) -> spawn.Jail:
     policy = config.policy(node.name)
+    if policy.sandbox and git_shows_others(config, node, stage.change):
+        view = replace(view, hidden=(*view.hidden, node.path / ".git"))
     return spawn.Jail(
         view=view,
         session=marker,

@@ -1,0 +1,107 @@
+"""A From that names no node. It is the operator's only if it is plainly a person's, since they may write anywhere."""
+
+import getpass
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from mesh_bus.config.registry import OWN, Node, Registry
+from mesh_bus.config.schema import closest
+from mesh_bus.routing.addresses import fold
+from mesh_bus.text import one_line
+
+_WORD = re.compile(r"[^\W_]+")
+_OPERATOR = re.compile(r"(the )?(operator|owner|human|user|boss)|me|myself")
+_EMAIL = re.compile(r"[\w.+'-]+@[\w-]+(\.[\w-]+)+")
+_NAME = re.compile(r"[^\W\d_]+(['’.-][^\W\d_]+)*\.?")
+_AFTER_THE_NAME = re.compile(r"\s*(?:[,(<\[|/&]|\s[-–—@]\s|\sand\s)")
+_MACHINES = frozenset(
+    {"agent", "bot", "ai", "assistant", "claude", "codex", "gemini", "gpt", "chatgpt", "copilot", "cursor", "llm"}
+    | {"project", "node", "repo", "session", "script", "cron", "system", "team"}
+)
+_LONGEST_NAME = 5  # words
+_LOOKED_AT = 40  # words of a From
+
+
+class Doubt(NamedTuple):
+    why: str
+    organization: str | None = None  # the only one that it can be from, as far as it says
+
+
+class Senders:
+    def __init__(self, registry: Registry, former: Collection[str]) -> None:
+        """`former` are the names of nodes that the registry once had."""
+        self._gone = {_joined(name): name for name in (*former, *registry.skipped) if not registry.named(name)}
+        self._mentions: dict[str, set[str]] = {}
+        for node in registry.nodes.values():
+            for name in _names_of(node):
+                self._mentions.setdefault(_joined(name), set()).add(node.organization)
+        self.judge = lru_cache(maxsize=1024)(self._judge)  # it compares the value with every name
+
+    def gone(self, value: str) -> Doubt | None:
+        """If it names a node whose entry is broken or removed."""
+        name = next((self._gone[run] for run in _runs(value) if run in self._gone and run not in self._mentions), None)
+        name = name or self._gone.get(_joined(value))
+        return Doubt(f"it may be from {name}, whose entry in the registry is broken or gone") if name else None
+
+    def _judge(self, value: str) -> Doubt | None:
+        """None: the operator."""
+        if doubt := self.gone(value) or self._mentioned(value):
+            return doubt
+        if is_person(value) and not closest(_joined(value), self._mentions, 1, cutoff=0.85):
+            return None
+        return Doubt(f'its From, "{one_line(value, 80)}", is neither a node nor plainly a person')
+
+    def judge_unread(self, lines: Iterable[str]) -> Doubt | None:
+        """For a memo with no From, and with these words after something like one."""
+        doubts = [doubt for line in lines if (doubt := self.gone(line) or self._mentioned(line))]
+        is_agreed = len({doubt.organization for doubt in doubts}) == 1
+        return doubts[0]._replace(organization=doubts[0].organization if is_agreed else None) if doubts else None
+
+    def _mentioned(self, value: str) -> Doubt | None:
+        found = [self._mentions[run] for run in _runs(value) if run in self._mentions]
+        if not found:
+            return None
+        possible = set.intersection(*found)
+        why = f'"{one_line(value, 80)}" may mean that it is from a node, but is not the address of one'
+        return Doubt(why, next(iter(possible)) if len(possible) == 1 else None)
+
+
+def is_person(value: str) -> bool:
+    """As in "Dana", "Dr. J. van Dijk (owner)", an e-mail address, "me", or the name of this user."""
+    value = value.strip("`*_\"'“”@ ")
+    name = _AFTER_THE_NAME.split(value, maxsplit=1)[0].strip("`*_\"'“” ")
+    if _OPERATOR.fullmatch(fold(name)) or _EMAIL.fullmatch(name or value.strip("<>")) or name == _login():
+        return True
+    words = name.split()
+    if not 0 < len(words) <= _LONGEST_NAME or not _MACHINES.isdisjoint(_WORD.findall(fold(name))):
+        return False
+    # One word in small letters, or with a small letter after a hyphen, is how projects are named.
+    parts = [part for word in words for part in word.split("-")]
+    is_slug = (len(words) == 1 or len(parts) > len(words)) and any(part[:1].islower() for part in parts)
+    return all(map(_NAME.fullmatch, words)) and not is_slug
+
+
+@cache
+def _login() -> str | None:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None
+
+
+def _names_of(node: Node) -> Iterable[str]:
+    return node.name, node.path.name, *node.aliases, node.organization.removeprefix(OWN)
+
+
+def _joined(name: str) -> str:
+    """The same for "Acme Web", "acme-web" and "AcmeWeb"."""
+    return "".join(_WORD.findall(fold(name)))
+
+
+def _runs(value: str) -> Iterable[str]:
+    words = _WORD.findall(fold(value[:1000]))[:_LOOKED_AT]
+    return (
+        "".join(words[start : start + length]) for length in range(6, 0, -1) for start in range(len(words) - length + 1)
+    )
