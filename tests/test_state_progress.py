@@ -46,7 +46,7 @@ def test_an_entry_and_two_fields_change_and_no_other_byte(bom, encoding, newline
     ("old", "new"),
     [
         ('---\nlast_updated: "2026-03-01T08:15:00Z"\n---\n', '---\nlast_updated: "2026-04-01"\n---\n'),
-        ("Last activity: March 1, 2026, drafted it\n", "Last activity: 2026-04-01, drafted it\n"),
+        ("Last activity: March 1, 2026\nPhase: 2\n", "Last activity: 2026-04-01\nPhase: 2\n"),
         ("**Last Updated:** never | **Last Agent:** none\n", "**Last Updated:** 2026-04-01 | **Last Agent:** sonnet\n"),
         ("Last Updated:\r\nLast Agent:\r\n", "Last Updated: 2026-04-01\r\nLast Agent: sonnet\r\n"),
         ("```\nLast Updated: 2020-01-01", "```\nLast Updated: 2020-01-01\n```\n"),
@@ -57,6 +57,84 @@ def test_any_form_is_kept_and_gains_a_progress_section(old, new):
     after = finish(old).decode()
     assert after.startswith(new) and after.removeprefix(new).split()[:3] == ["##", "Recent", "Progress"]
     assert read_state(after).last_updated == TODAY
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("form", "old"),
+    [
+        ("Last Updated: {}", "Sunday, 1 March 2026"),
+        ("Last Updated: {}", "2026-03-01 17:03 KST"),
+        ("Last Updated: {}", "March 1, 2026 at 3pm (CET)"),
+        ("Last Updated: {}", "2026-03-01 (Sun)"),
+        ("Last Updated: {}", "YYYY-MM-DD"),
+        ("*Last updated: {}.*", "2026-03-01"),
+        ("Last Updated: {}\nThe shop opens in May.", "2026-03-01"),
+        ("- Last activity: {}\n- Ready for the printer", "2026-03-01"),
+        ("**Updated:** {} | **Status:** fine", "2026-03-01"),
+        ("# Shop\nUpdated: `{}`", "01/03/2026"),
+        ("## Last Updated\n\n{}\n\n## Notes\nNone.", "2026-03-01"),
+        ("## About\nA shop.\n## Metadata\nLast Updated: {}", "2026-03-01"),
+        ("| Project | Last Updated | Status |\n|---|---|---|\n| Shop | {} | fine |", "2026-03-01"),
+        ("| Last Updated | {} | Status | fine |", "2026-03-01"),
+    ],
+)
+def test_a_value_that_is_wholly_a_date_becomes_today(form, old, newline):
+    before, after = (f"{form.format(day)}\n".replace("\n", newline) for day in (old, TODAY))
+    assert finish(before).decode().startswith(after)
+
+
+@pytest.mark.parametrize("old", ["codex", "Claude Code", "Claude Opus 4.5", "openai/gpt-5.1", "@ines", "Inès Roy", "-"])
+@pytest.mark.parametrize("form", ["**Last Agent:** {}\n", "| Last agent | `{}` |\n", "Last Agent:\n`{}`\n"])
+def test_a_value_that_is_wholly_a_name_becomes_the_agents(form, old):
+    assert finish(form.format(old)).decode().startswith(form.format("sonnet"))
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Last activity: 2026-03-01 - signed the lease",
+        "Last activity: signed the lease on 2026-03-01",
+        "Last activity: signed the lease",
+        "Last activity: 2026-03-01 · signed the lease",
+        "Last activity: 2026-03-01\nSigned the lease.",
+        "Last activity:\n- signed the lease",
+        "- Last updated: 2026-03-01\n  - signed the lease",
+        "| Last activity | 2026-03-01 | signed the lease |",
+        "| Last Updated | Last Agent | Note |\n|---|---|---|\n| 2026-03-01 | codex | signed the lease |",
+        "## Last Activity\n\n2026-03-01\n\nSigned the lease.",
+        "---\nlast_activity: 2026-03-01\nlast_activity_desc: signed the lease\n---",
+        "---\nupdated: 2026-03-01 # signed the lease\n---",
+        "Last Updated: 2026-03-01 by Ines",
+        "**Last Updated:** 2026-03-01 | **By:** Ines",
+        "Last Updated: 2026-03-01\nUpdated by: Ines",
+        "Last Updated: 2026-03-01 (after the audit)",
+        "Last Updated: 2026-03-01 <!-- the audit -->",
+        "Last Updated: 2026-03-01 to 2026-03-04",
+        "Last Updated: 2026-03-01, 12",
+        "Last Updated: before the audit",
+        "# Shop\n## Servers\nUpdated: 2026-03-01",
+        "# Shop\n## Session of 2026-03-01\nLast Agent: codex\nLast updated: 2026-03-01",
+        "Last Agent: codex (ran out of time)",
+        "Last Agent: codex crashed",
+        "Last Agent: Codex Crashed",
+        "Last Agent: codex, see Ines",
+        "Last Agent: Codex: rows 4-9",
+        "Last Agent: codex途中で停止",
+        "| Last Agent | codex | ran out of time |",
+        "**Last Agent:**\ncodex ran out of time",
+    ],
+)
+def test_a_value_with_an_event_or_a_remark_is_left_whole(text, newline):
+    before = f"{text}\n".replace("\n", newline)
+    after = finish(before).decode()
+    assert after.startswith(before) and "Did it." in after and read_state(after).last_updated == TODAY
+
+
+def test_the_bus_can_replace_any_name_that_it_wrote():
+    first = with_entry(b"Last Agent: codex\n", Progress("Fix", "", "night shift (2)", "2026-03-01"))
+    assert finish(first).startswith(b"Last Agent: sonnet\n")
 
 
 PIECES = ["\n", "\r", "\n\n", " ", "# ", "## Blockers", "Blocked on x", "```", "<!--", "-->", "---", "===", "- "]

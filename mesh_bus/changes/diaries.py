@@ -4,15 +4,16 @@ import re
 
 from mesh_bus.changes import lines
 from mesh_bus.changes.lines import Choice, Hunk
-from mesh_bus.nodes.dates import date_in
+from mesh_bus.nodes.sections import Layout
+from mesh_bus.nodes.stamps import stamps
 
 DIARIES = ("STATE.md", "HISTORY.md")
 _LABEL = re.compile(rb"(?i)last.?(updated?|agent|activity|modified)|updated( at)?\W*[:|]")
-_AGENT = re.compile(r"(?i)(last.?agent\W*)[\w ./@+-]*")
 
 
 def is_stamp(line: bytes) -> bool:
-    return bool(_LABEL.search(line))
+    """Whether the bus may have written this line's value. A line with a remark is the operator's work."""
+    return bool(_LABEL.search(line) and stamps(Layout(line.decode(errors="replace"))))
 
 
 def entries_never_clash(other: Hunk, own: Hunk) -> Choice:
@@ -34,6 +35,8 @@ def _stamps(text: bytes) -> dict[bytes, bytes]:
 
 
 def _blank(line: bytes) -> str:
-    text = _AGENT.sub(r"\1", line.decode(errors="replace"))
-    found = date_in(text)
-    return text[: found[1][0]] + text[found[1][1] :] if found else text
+    """The line without the values that the bus sets."""
+    text = line.decode(errors="replace")
+    for _, start, end in sorted(stamps(Layout(text)), key=lambda stamp: stamp.start, reverse=True):
+        text = text[:start] + text[end:]
+    return text

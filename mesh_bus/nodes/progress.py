@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
-from mesh_bus.nodes.dates import date_in
 from mesh_bus.nodes.saved import as_saved, gap
-from mesh_bus.nodes.sections import Field, Layout
-from mesh_bus.nodes.state import updated_fields
+from mesh_bus.nodes.sections import Layout
+from mesh_bus.nodes.stamps import as_name, stamps
 from mesh_bus.text import one_line, printable, quote
 
 KEPT = 10  # entries in Recent Progress
@@ -33,7 +32,7 @@ def with_entry(data: bytes, progress: Progress) -> bytes:
         return data
     layout, today = Layout(state.text), date.fromisoformat(progress.day)
     start, entry = _entry(layout, progress.subject, progress.notes, progress.agent, today)
-    edits = [*_stamps(layout, progress.agent, today), (start, start, state.fitted(entry))]
+    edits = [*_stamped(layout, progress.agent, today), (start, start, state.fitted(entry))]
     return state.encode(_edited(state.text, edits))
 
 
@@ -78,27 +77,15 @@ def _edited(text: str, edits: list[Edit]) -> str:
     return "".join(parts) + text[position:]
 
 
-def _stamps(layout: Layout, agent: str, today: date) -> list[Edit]:
-    edits = []
-    for field in updated_fields(layout):
-        if found := date_in(field.value):
-            edits.append((field.start + found[1][0], field.start + found[1][1], today.isoformat()))
-        elif field.line and len(field.value) <= 30:  # a placeholder; anything longer is somebody's remark
-            edits.append(_replacing(layout, field, today.isoformat()))
-    name = re.sub(r"[^\w ./@+-]", "-", one_line(agent, 60))
-    named = [field for field in layout.labelled("last agent") if field.line or len(field.value) <= 30]
-    return edits + [_replacing(layout, field, name) for field in named[:1]]
-
-
-def _replacing(layout: Layout, field: Field, value: str) -> Edit:
-    """Quotes and emphasis round the old value stay."""
-    marks = "*_`\"'"
-    start = field.start + len(field.value) - len(field.value.lstrip(marks))
-    old = field.value.strip(marks)
-    if not old and layout.text[start - 1 : start + 1] == "\r\n":
-        start -= 1
-    space = " " if not old and layout.text[start - 1] not in f" \t{marks}" else ""
-    return start, start + len(old), space + value
+def _stamped(layout: Layout, agent: str, today: date) -> list[Edit]:
+    text, edits = layout.text, []
+    for kind, start, end in stamps(layout):
+        value = today.isoformat() if kind == "date" else as_name(agent)
+        if start == end:
+            start = end = start - text.startswith("\r\n", start - 1)
+            value = value if text[start - 1] in " \t*_`\"'" else f" {value}"
+        edits.append((start, end, value))
+    return edits
 
 
 def _inert(text: str) -> str:
