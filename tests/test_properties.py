@@ -14,7 +14,8 @@ from mesh_bus.memos import front
 from mesh_bus.memos.actions import actions, add_notes, notes, tick_all
 from mesh_bus.memos.compose import compose
 from mesh_bus.memos.memo import parse
-from mesh_bus.nodes.state import MOST_ACTIONS, for_prompt, read_state
+from mesh_bus.nodes.next_actions import MOST_ACTIONS
+from mesh_bus.nodes.state import for_prompt, read_state
 from mesh_bus.routing.addresses import Addresses
 
 quick = settings(max_examples=120, derandomize=True, deadline=None, database=None)

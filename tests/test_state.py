@@ -66,6 +66,22 @@ def test_the_house_form_is_read_whole(change):
         "- [ ] Deploy (blocked: key)",
         "# History of art\nBlocked on the key",
         "## 2026-03-02\nBlocked on the key\n## 2026-03-01\nFine",
+        "**Biggest blocker:** the key",
+        "| Phase | Two |\n| Primary blocker | the key |",
+        "- Launch blockers (2): the key, the lease",
+        "Blocker(s): the key",
+        "Blocker right now: the key",
+        "Blocking issue: the key",
+        "---\nmain_blocker: the key\n---\n",
+        "## Biggest remaining blocker\nThe key.",
+        "All else is ready. Our only blocker is the key.",
+        "| Blocker | Owner |\n|---|---|\n| the key | Ines |",
+        "## Blockers\n- Slow tests (not a blocker)\n- the key",
+        "## Blockers\n- The key blocks the launch, but is not blocking tests",
+        "| Blocked on | the key |",
+        "## Blocked / Waiting\n- the key",
+        "## Blockers and risks\n### Active blockers\n- the key",
+        "Blockers/Concerns: we cannot go on without the key",
     ],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -102,11 +118,93 @@ def test_a_blocked_node_is_shown_with_the_line_that_says_so(text, newline):
         "## Recent Progress\n### 2026-03-01\n- Blocked on the key\n#### Blockers\n- the key",
         "## 2026-03-02\nFine\n## 2026-03-01\n### Blockers\n- the key",
         "- [x] Deploy (blocked: key)",
+        "Main blocker: none\n| Top blocker | - |\nOpen blockers: 0 (all fixed)",
+        "Previous blocker: the key\nPotential blocker: rain\nRemoved blocker: the lease\nBlocker policy: ask",
+        "Ad blocker: switched off\n## Pop-up blockers\n- tested",
+        "- [ ] Fix blocker 3\nMain blocker: the key, now resolved",
+        "The main blocker is no longer the key.",
+        "## Blockers\n| Blocker | Owner |\n|---|---|\n| None | - |",
+        "## Blockers\n- Slow tests, which are\n  not blocking\n  - seen twice",
+        "## Resolved risks and blockers\n- We cannot go on without the key",
+        "## How we handle blockers\n- Ask early",
+        "Blockers/Concerns: the tests are slow",
+        "## Blockers & Concerns\n### From stage 2\n- The tests are slow",
     ],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_the_word_alone_blocks_nothing(text, newline):
     assert read_state(text.replace("\n", newline)).evidence == ""
+
+
+MIXED = ["### Blockers/Concerns", "## Risks & Blockers", "## Blockers and open questions", "**Issues / blockers:**"]
+MIXED += ["## Risks, concerns and blockers"]
+
+
+@pytest.mark.parametrize("heading", MIXED)
+@pytest.mark.parametrize(
+    ("item", "blocks"),
+    [
+        ("The photos are heavy", False),
+        ("Two tests are flaky, not blocking", False),
+        ("The export can't show accents", False),
+        ("The supplier may be late, which could become a blocker", False),
+        ("If the key expires we cannot deploy", False),
+        ("Waiting for a nicer logo (low priority)", False),
+        ("We will need a licence for the font eventually", False),
+        ("The parser blocks the event loop and uses blocking reads", False),
+        ("Concern: nobody can say who is waiting for it", False),
+        ("~~We cannot go on without the key~~", False),
+        ("We cannot continue until the lease is signed", True),
+        ("Nothing can be printed before the proof is back", True),
+        ("The proof is late, so we are unable to\n  proceed", True),
+        ("The broken till is blocking the launch", True),
+        ("All work has stopped: the server is down", True),
+        ("Waiting on the landlord", True),
+        ("Need an API key from the bank", True),
+        ("**Blocker** the till", True),
+        ("Blocked by the audit", True),
+    ],
+)
+def test_under_a_heading_for_blockers_and_concerns_the_items_decide(heading, item, blocks):
+    state = read_state(f"# Shop\n\n{heading}\n\n- The menu is long\n- {item}\n")
+    assert state.blocked == blocks and "menu" not in state.evidence
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "**Next release:**\n- Voice",
+        "## Next milestone\n- Voice",
+        "## Next phase\n- Voice",
+        "## Next meeting\n- Voice",
+        "## Next.js\n- Voice",
+        "## Next steps (long term)\n- Voice",
+        "## Next Steps (done)\n- Voice",
+        "## Pending Todos\nNone yet.",
+    ],
+)
+@pytest.mark.parametrize(
+    "wanted",
+    ["## Next Actions\n- Rank", "## Next\n- Rank", "## TODO\n- Rank", "## Next steps for the launch\n- Rank"],
+)
+def test_of_several_headings_the_plainest_gives_the_next_actions(other, wanted):
+    for first, second in ((other, wanted), (wanted, other)):
+        assert read_state(f"# Shop\n\n{first}\n\n{second}\n").next_actions == ["Rank"]
+
+
+@pytest.mark.parametrize(
+    ("text", "actions"),
+    [
+        ("## Design\n**Next steps:**\n- Voice\n## Next Steps\n- Rank", ["Rank"]),
+        ("## Next version\n- Voice\n## Handover\nNext action: Rank", ["Rank"]),
+        ("## Pending Todos\nNone.\n## Handover\nNext action: Rank", ["Rank"]),
+        ("## Next Steps\n- [x] Rank\n## Next version\n- Voice", []),
+        ("## Next version\n- Voice\n## Next week\n- Rank", ["Rank"]),
+        ("## Next phase\n- Rank", ["Rank"]),
+    ],
+)
+def test_far_plans_never_stand_in_for_next_steps(text, actions):
+    assert read_state(text).next_actions == actions
 
 
 @pytest.mark.parametrize(

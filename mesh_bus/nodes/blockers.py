@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
-from mesh_bus.nodes.sections import ITEM, Field, Layout, Section
+from mesh_bus.nodes.hindrances import is_denied, stops_work
+from mesh_bus.nodes.sections import ITEM, Field, Layout, Section, lists_blockers, mixes_concerns
 
 TICKS = frozenset("xX✅✓✔☑")
 SETTLED = re.compile(
@@ -11,15 +13,14 @@ SETTLED = re.compile(
 )
 NOTHING = re.compile(
     r"[\W_]*+(?:$|(?:currently |there (?:are|is) )?(?:none\b(?! of)|(?:n/?a|nil|null|false|no|0|tbd|empty|clear)"
-    r"[\W_]*+$|n/a\b|no[,.;(]|no [-–—(]|not (?:currently )?blocked|no longer|all (?:clear|resolved)"
+    r"[\W_]*+$|n/a\b|no[,.;(]|(?:no|0) [-–—(]|not (?:currently )?blocked|no longer|all (?:clear|resolved)"
     r"|nothing(?:[\W_]*+$| (?:is |currently |at |right |yet|for now|block|outstanding|pending|open|known))"
     r"|no (?:[\w-]+ ){0,3}(?:block|issues|concerns|impediments)))|[*_]?\[[^\]]*\][*_]?$",
     re.I,
 )
 _STOPPED = re.compile(r"[\W_]*+(?:currently |partially |partly )?(?:blocked|stuck|stalled|waiting (?:on|for))", re.I)
-_BLOCKER_LABELS = ("blocked", "blocked on", "blocked by", "blocker", "blockers", "current blocker", "current blockers")
 _STATUS_LABELS = ("status", "current status", "project status", "overall status", "state")
-_RESOLVED = re.compile(r"[-–—(|:\[]\s{0,3}[*_✅ ]{0,4}(?:resolved|cleared|unblocked)\b", re.I)
+_RESOLVED = re.compile(r"(?:[-–—(|:\[]|\bnow)\s{0,3}[*_✅ ]{0,4}(?:resolved|cleared|unblocked)\b", re.I)
 _BLOCKED = re.compile(r"blocked(?<![^\W_]blocked)(?<![-/`.]blocked)(?![^\W_]|[-`/])", re.I)
 _DENIED = re.compile(
     r"(?:\b(?:not|never|longer|nothing|none|no|was|were|had|previously|formerly|if|when|unless|whether|be|get|gets|0)"
@@ -37,6 +38,12 @@ _FILTERED = re.compile(
     r"\s+(?:(?:is|are|now|being|still)\s+){0,3}$",
     re.I,
 )
+_THE_BLOCKER_IS = re.compile(
+    r"(?:^|(?<=[.!] ))[-*_ ]{0,6}(?:(?:the|our|my) )?(?:(?:main|only|one|biggest|current|remaining|primary|real) ){1,2}"
+    r"blocker[*_]{0,2} (?:(?:right )?now )?(?:is|remains) (?!no|now (?:gone|resolved)|gone|resolved|cleared|fixed)",
+    re.I | re.M,
+)
+_BELOW_A_HEAD = re.compile(r".{0,300}+\n[ \t]*+\|[ :]*+-.*+\n?(.*)")
 _WRAPPED = re.compile(r"(?:(?<![.!?|])(?<![.!?|] )\n[ \t]{0,8}(?![\w ]{1,24}:)[^\W\d_][^\n\0]{0,300}){0,3}")
 _NEAR = 300  # characters either side of a word that can bear on it
 
@@ -44,10 +51,10 @@ _NEAR = 300  # characters either side of a word that can bear on it
 def evidence(layout: Layout) -> str:
     """The line that says so, or nothing."""
     for field in layout.fields:
-        if field.line and _says_blocked(field):
-            return field.line
+        if field.line and _says_blocked(field) and (line := _stated_in(layout, field)):
+            return line
     for section in layout.current("blockers"):
-        if line := next(_blockers(layout, section), ""):
+        if line := next(_blockers(layout, section, mixed=mixes_concerns(section.heading)), ""):
             return line
     for field in layout.labelled(*_STATUS_LABELS):
         if not field.line and _says_blocked(field):
@@ -57,9 +64,21 @@ def evidence(layout: Layout) -> str:
 
 def _says_blocked(field: Field) -> bool:
     value = field.value[:_NEAR]
-    if field.label in _BLOCKER_LABELS:
-        return not (NOTHING.match(value) or SETTLED.match(value) or _settled(field.line[:_NEAR]))
+    if lists_blockers(field.written):
+        line = field.line[:_NEAR]
+        if NOTHING.match(value) or SETTLED.match(value) or _settled(line) or is_denied(line):
+            return False
+        return stops_work(value) or not mixes_concerns(field.written)
     return field.label in _STATUS_LABELS and bool(_STOPPED.match(value)) and not _RESOLVED.search(value)
+
+
+def _stated_in(layout: Layout, field: Field) -> str:
+    """The field's line. But `| Blocker | Owner |` heads a column, and there the first row says it, or does not."""
+    below = field.label not in _STATUS_LABELS and _BELOW_A_HEAD.match(layout.prose, field.start)
+    if not below:
+        return field.line
+    row = below[1][:_NEAR].strip().removeprefix("|").strip()
+    return "" if NOTHING.match(row.partition("|")[0].strip()) or _settled(row) else row
 
 
 def _settled(line: str) -> bool:
@@ -70,32 +89,45 @@ def _settled(line: str) -> bool:
     return bool(SETTLED.match(line) or _RESOLVED.search(line))
 
 
-def _blockers(layout: Layout, section: Section) -> Iterator[str]:
-    """The open items under a heading such as Blockers."""
+def _blockers(layout: Layout, section: Section, *, mixed: bool) -> Iterator[str]:
+    """The open items under a heading such as Blockers. Where it is `mixed` with concerns, those that stop the work."""
     if ": " in section.heading and NOTHING.match(section.heading.partition(": ")[2]):
         return
     rows = layout.prose[section.body : section.own_end].replace("\0", "").split("\n")
     closed = None  # the indent of a settled item, whose details follow it
-    for line, below in zip(rows, [*rows[1:], ""], strict=True):
+    judged = 0  # the number of the first row that is not wrapped from one above
+    for number, (line, below) in enumerate(zip(rows, [*rows[1:], ""], strict=True)):
         line, indent = line[:_NEAR], len(line) - len(line.lstrip())
         item = ITEM.match(line)
         said = (line[item.end() :] if item else line).strip()
-        if not any(map(str.isalnum, said)) or (closed is not None and indent > closed):
+        if number < judged or not any(map(str.isalnum, said)) or (closed is not None and indent > closed):
             continue
         if "|" in below and not below.strip("|-: \t"):
             continue  # a table's head
         if NOTHING.match(said.strip("| ").partition("|")[0] or said) and not item and not said.startswith("|"):
             return  # "None. The key arrived on Monday, ..."
+        wrapped = list(takewhile(_goes_on, rows[number + 1 : number + 4])) if item else []
+        whole, judged = " ".join([said, *(row[:_NEAR].strip() for row in wrapped)]), number + 1 + len(wrapped)
         empty = all(NOTHING.match(cell.strip()) for cell in said.split("|"))
-        closed = indent if empty or _settled(line) else None
-        if closed is None and not (said.endswith(":") and not item):
-            yield said
+        closed = indent if empty or _settled(line) or is_denied(whole) else None
+        if closed is None and not (said.endswith(":") and not item) and (not mixed or stops_work(whole)):
+            yield whole
     for child in section.children:
-        if not child.past and not _settled(child.heading) and not NOTHING.match(child.heading):
-            if child.heading.strip("*_: ").lower() in ("active", "open", "current") or child.kind:
-                yield from _blockers(layout, child)
-            elif not re.search("concern|risk|non-?blocking|potential", child.heading, re.I):
-                yield child.heading
+        name = child.heading.strip("*_: ")
+        if child.past or _settled(child.heading) or NOTHING.match(child.heading) or child.kind == "blockers":
+            continue  # the last is judged as a section of its own
+        if name.lower() in ("active", "open", "current") or child.kind:
+            yield from _blockers(layout, child, mixed=mixed)
+        elif re.search("concern|risk|non-?blocking|potential", name, re.I):
+            continue
+        elif not mixed or stops_work(name):
+            yield child.heading
+        else:
+            yield from _blockers(layout, child, mixed=True)
+
+
+def _goes_on(row: str) -> bool:
+    return row.startswith((" ", "\t")) and bool(row.strip()) and not ITEM.match(row)
 
 
 def _statements(layout: Layout) -> Iterator[str]:
@@ -105,6 +137,8 @@ def _statements(layout: Layout) -> Iterator[str]:
     for start, end in layout.present:
         if start in judged:
             continue
+        for match in _THE_BLOCKER_IS.finditer(prose, start, end):
+            yield _sentence(prose, match.start())
         for match in _BLOCKED.finditer(prose, start, end):
             near = prose[max(match.start() - _NEAR, start) : match.start()]
             before, after = near.rpartition("\n")[2], prose[match.end() : min(match.end() + _NEAR, end)]

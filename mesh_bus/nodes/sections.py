@@ -9,6 +9,7 @@ from functools import cached_property
 from mesh_bus.memos import front
 from mesh_bus.memos.outline import Outline, Span, outline
 from mesh_bus.nodes.dates import date_in
+from mesh_bus.nodes.hindrances import NO_BLOCKER, names_blockers, topics
 
 LABEL = 7  # the level of a line such as `**Next steps:**`, which serves as a heading
 ITEM = re.compile(r"^([ \t]{0,40})(?:[-*+•]|\d{1,4}[.)])[ \t]+(?:\[([^\]\n]{0,2})\](?!\()[ \t]*)?", re.M)
@@ -16,13 +17,13 @@ ITEM = re.compile(r"^([ \t]{0,40})(?:[-*+•]|\d{1,4}[.)])[ \t]+(?:\[([^\]\n]{0,
 # Every pattern here starts at a line's start and has bounded repeats, so that reading takes linear time.
 _HEADING = re.compile(
     r"^(?: {0,3}(?P<marks>#{1,6})[ \t]{0,9}(?<![#](?=\d))(?P<atx>[^#\n].*)"
-    r"|(?P<label>(?:\*\*|__)[^\n*_|]{1,60}(?:\*\*|__):?|[A-Za-z][A-Za-z /]{1,30}:)[ \t]*$(?!\n(?:==|--))"
+    r"|(?P<label>(?:\*\*|__)[^\n*_|]{1,60}(?:\*\*|__):?|[A-Za-z][A-Za-z /&]{1,30}:)[ \t]*$(?!\n(?:==|--))"
     r"|(?P<setext>[^\s\0>|*+-].{0,100}+)\n(?P<rule>={3,}+|-{3,}+)[ \t]*$)",
     re.M,
 )
 _RULE = re.compile(r"\n[ \t]{0,9}\n(?=(?:-{3,}+|\*{3,}+|_{3,}+)[ \t]*$)", re.M)
 _FIELD = re.compile(
-    r"^[^\w\n\0]{0,12}+_{0,2}+(?P<label>[A-Za-z][A-Za-z _-]{1,24}+)[*` \t]{0,40}+"
+    r"^[^\w\n\0]{0,12}+_{0,2}+(?P<label>[A-Za-z][A-Za-z _/&-]{1,32}+)(?:\([^()\n]{1,30}+\))?[*` \t]{0,40}+"
     r"(?:[:|：=–—]|(?=\d))(?:[*_]{1,2}(?=\s))?[ \t]*+(?P<value>.*)",
     re.M,
 )
@@ -43,16 +44,18 @@ _KINDS = {
     "past": r"(\w+ )?(history|log|changelog|archived?)|progress|done|decisions( made)?|legend|status legend"
     r"|(recently )?(completed|resolved|cleared|closed|fixed|past|previous|former)( \w+){0,2}"
     r"|block(ers?|ed) (resolved|cleared)",
-    "blockers": r"((current|active|open|known|critical|key) )?(\w+ (and |or )?)?(?<!non )(?<!no )(?<!not )"
-    r"(?<!potential )(?<!possible )blockers?( (and |or )?\w+){0,2}|(currently )?blocked( (on|by|items|tasks|work))?"
+    "blockers": rf"((current|active|open|known|critical|key) )?((?!({NO_BLOCKER}) )\w+ (and |or )?)?"
+    r"blockers?( (and |or )?\w+){0,2}|(currently )?blocked( (on|by|items|tasks|work))?"
     r"|blocked (and |or )?waiting( on)?|blocking( issues| items)?|waiting (on|for)|impediments",
-    "next": r"((immediate|recommended|suggested) )?next( (actions?|steps?|up|tasks?|session))?( \w+)?|up next"
+    "next": r"((immediate|recommended|suggested) )?next(?! (js|meeting|review)$)( (up|session))?( \w+)?|up next"
+    r"|((immediate|recommended|suggested|operator|my|our|the) )?next( \w+)? (actions?|steps?|tasks?)( \w+){0,4}"
     r"|what s next|(pending )?to ?dos?|action items|open (tasks|actions)",
     "focus": r"(current |active )?focus|(currently )?working on",
     "status": r"(current |project |overall )?(status|position)|current state|summary|in progress",
     "reference": r"quick reference|at a glance|overview",
     "handover": r"hand ?(over|off)( notes?)?|session continuity|notes for (the )?next \w+",
 }
+_CLOSED = re.compile(r"\((?:all )?(?:resolved|cleared|none|done|completed)|non-?blocking", re.I)
 _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()))
 
 
@@ -76,6 +79,7 @@ class Field:
     value: str
     start: int  # of the value
     line: str
+    written: str = ""  # the label as it stands
 
 
 def words(text: str) -> str:
@@ -206,12 +210,30 @@ def _classify(section: Section) -> None:
     dated = date_in(section.heading)
     name = section.heading[: dated[1][0]] if dated else section.heading
     name = re.split(r": | [-–—] ", _ASIDE.sub(" ", name))[0]
-    if kind := _KIND.fullmatch(words(name)):
-        section.kind = kind.lastgroup or ""
-        if re.search(r"\((?:all )?(?:resolved|cleared|none)|non-?blocking", section.heading, re.I):
-            section.kind = "past"
-    elif dated and "updated" not in words(name):
+    section.kind = _kind_of(name)
+    if section.kind and _CLOSED.search(section.heading):
+        section.kind = "past"
+    elif not section.kind and dated and "updated" not in words(name):
         section.day = dated[0]
+
+
+def _kind_of(name: str) -> str:
+    if kind := _KIND.fullmatch(words(name)):
+        return kind.lastgroup or ""
+    return "blockers" if lists_blockers(name) else ""
+
+
+def lists_blockers(name: str) -> bool:
+    """Whether blockers are a topic of a heading or label. "Resolved risks and blockers" are all resolved."""
+    parts = [words(part) for part in topics(name)]
+    return any(map(names_blockers, parts)) and not re.match(rf"(?:{NO_BLOCKER}) ", parts[0])
+
+
+def mixes_concerns(name: str) -> bool:
+    """Whether a heading or label has another topic beside blockers, so that each item must speak for itself."""
+    name = re.split(r": | [-–—] ", _ASIDE.sub(" ", name))[0]
+    parts = topics(name)
+    return len(parts) > 1 and any(_kind_of(part) != "blockers" and words(part) != "waiting" for part in parts)
 
 
 def _retire_older_entries(sections: list[Section]) -> None:
@@ -240,13 +262,13 @@ def _fields(prose: str, start: int, end: int) -> Iterator[Field]:
         # Several may share a line: `**Updated:** 2026-12-01 | **Status:** blocked`.
         place = match.start("value")
         first, *others = _BETWEEN.split(value[:2000])
-        yield Field(words(match["label"]), first.rstrip(), place, line)
+        yield Field(words(match["label"]), first.rstrip(), place, line, match["label"])
         for other in others:
             if more := _FIELD.match(other):
                 at = place + value.index(other) + more.start("value")
-                yield Field(words(more["label"]), more["value"].rstrip(), at, line)
+                yield Field(words(more["label"]), more["value"].rstrip(), at, line, more["label"])
 
 
 def _columns(head: str, row: re.Match[str]) -> Iterator[Field]:
     for label, cell in zip(head.strip().strip("|").split("|"), re.finditer(r"\| *([^|]*)", row[1]), strict=False):
-        yield Field(words(label), cell[1].rstrip(), row.start(1) + cell.start(1), row[1])
+        yield Field(words(label), cell[1].rstrip(), row.start(1) + cell.start(1), row[1], label)

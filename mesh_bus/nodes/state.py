@@ -6,11 +6,11 @@ from datetime import date
 
 from mesh_bus.nodes import blockers
 from mesh_bus.nodes.dates import date_in
+from mesh_bus.nodes.next_actions import next_actions
 from mesh_bus.nodes.sections import ITEM, Field, Layout, Section
 from mesh_bus.text import one_line
 
 LARGEST = 20_000_000  # bytes of a STATE.md or HISTORY.md
-MOST_ACTIONS = 20
 _UPDATED = ("last updated", "last update", "last updated on", "last activity", "last modified", "updated", "updated at")
 _EMPHASIS = re.compile(r"\*\*|\0+")
 _TICKED = re.compile(r"^[ \t]{0,40}(?:[-*+]|\d{1,4}[.)]) \[[xX✅]\].*\n?", re.M)
@@ -34,7 +34,8 @@ def read_state(text: str) -> State:
     focus = [_plain(each.value) for each in layout.labelled("current focus", "focus", "active focus", "working on")]
     stated = next((each for each in focus if not blockers.NOTHING.match(each)), "")
     dates = _dates(layout)
-    return State(bool(evidence), evidence, max(dates, default=None), stated, _next_actions(layout), dates)
+    actions = [_plain(each) for each in next_actions(layout)]
+    return State(bool(evidence), evidence, max(dates, default=None), stated, actions, dates)
 
 
 def updated_fields(layout: Layout) -> list[Field]:
@@ -68,52 +69,6 @@ def _plain(text: str, width: int = 200) -> str:
     text = _EMPHASIS.sub("", text[item.end() :] if item else text).strip("#>| \t")
     wrapped = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'*_" and text[0] not in text[1:-1]
     return one_line(text[1:-1] if wrapped else text, width)
-
-
-def _next_actions(layout: Layout) -> list[str]:
-    sections = layout.current("next")
-    for section in sorted(sections, key=lambda each: "next" not in each.heading.lower())[:1]:
-        return _open_items(layout, section)
-    found = layout.labelled("next action", "next actions", "next step", "next steps", "next")
-    return [_plain(each.value) for each in found[:1] if not blockers.NOTHING.match(each.value[:200])]
-
-
-def _open_items(layout: Layout, section: Section) -> list[str]:
-    parts = [each for each in layout.sections if section.start <= each.start < section.end and not each.past]
-    lines = [line for each in parts for line in layout.prose[each.body : each.own_end].replace("\0", "").split("\n")]
-    listed = any(map(ITEM.match, lines))
-    items: list[str] = []
-    depth, going_on = None, False
-    for line in lines if listed else _unlisted(lines):
-        if not (item := ITEM.match(line)):
-            going_on = going_on and bool(line.strip())
-            if going_on and len(items[-1]) < 1000:
-                items[-1] += f" {line.strip()}"
-            continue
-        going_on = False
-        indent, said = len(item[1].expandtabs(4)), line[item.end() :][:1000]
-        if depth is not None and indent > depth + 1 and item[2] is None:
-            continue  # a detail of the item above
-        depth = indent if depth is None else min(depth, indent)
-        if len(items) == MOST_ACTIONS:
-            break
-        if not (blockers.TICKS.intersection(item[2] or "") or blockers.SETTLED.match(said)):
-            if going_on := not blockers.NOTHING.match(said.strip()):
-                items.append(said)
-    return [_plain(each) for each in items]
-
-
-def _unlisted(lines: list[str]) -> list[str]:
-    """A table's rows, or plain lines, as list items."""
-    items = []
-    for line, below in zip(lines, [*lines[1:], ""], strict=True):
-        if line.lstrip().startswith("|"):
-            cells = [cell.strip() for cell in line[:1000].split("|")]
-            if ("-" in below and not below.strip("|-: \t")) or any(map(blockers.SETTLED.match, cells)):
-                continue
-            line = max(cells, key=len)
-        items.append(f"- {line.strip()}")
-    return items
 
 
 def for_prompt(text: str, most: int) -> str:
