@@ -99,6 +99,23 @@ def test_nothing_fires_while_any_copy_of_the_last_firing_is_open(mesh):
     assert fired(mesh) == 2
 
 
+def test_status_names_a_schedule_that_skips_for_an_open_memo_until_that_is_closed(mesh):
+    plan(mesh)
+    tick(mesh, "01T08:00")
+    tick(mesh, "01T09:00")
+    assert mesh.json("status")["problems"] == []
+    tick(mesh, "02T09:00")
+    tick(mesh, "02T10:00")
+    (problem,) = mesh.json("status")["problems"]
+    assert "schedule review" in problem and f"mesh-bus reject {mesh.only()['id']}" in problem
+    schedules.pause(Home(mesh.home), "review")
+    assert mesh.json("status")["problems"] == []
+    schedules.resume(Home(mesh.home), "review")
+    assert "schedule review" in mesh.cli("status")
+    clear(mesh)
+    assert mesh.json("status")["problems"] == []
+
+
 def test_new_times_or_a_return_to_the_file_do_not_fire_for_the_past(mesh):
     plan(mesh)
     tick(mesh, "01T10:00")

@@ -67,6 +67,7 @@ class Standing(TypedDict):
     last: float  # it is not due for any time up to this one
     memos: list[str]  # of its last firing
     paused: bool
+    behind: NotRequired[list[str]]  # the open memos for which it has skipped a firing since
 
 
 @dataclass

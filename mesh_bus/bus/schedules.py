@@ -61,7 +61,12 @@ def _standing(bus: Bus, schedule: Schedule, now: float) -> Timed:
     timing = f"{schedule.cron} {schedule.timezone or 'local'}"
     known = bus.totals.schedules.get(schedule.name) or Standing(last=now, memos=[], paused=False)
     goes_on = known.get("timing") == timing and known["last"] <= now + _CORRECTION
-    return Timed(last=known["last"] if goes_on else now, memos=known["memos"], paused=known["paused"], timing=timing)
+    standing = Timed(
+        last=known["last"] if goes_on else now, memos=known["memos"], paused=known["paused"], timing=timing
+    )
+    if "behind" in known:
+        standing["behind"] = known["behind"]
+    return standing
 
 
 def _trigger(schedule: Schedule) -> "Cron":
@@ -89,7 +94,8 @@ def _fire_or_skip(bus: Bus, schedule: Schedule, now: float) -> None:
     standing = _standing(bus, schedule, now)
     if unfinished := _unfinished(bus, standing):
         why = f"{schedule.name}: memo {unfinished[0]} of its last firing is not finished"
-        bus.store.record("schedule_skipped", schedule=schedule.name, standing=standing | {"last": now}, reason=why)
+        standing |= {"last": now, "behind": unfinished}
+        bus.store.record("schedule_skipped", schedule=schedule.name, standing=standing, reason=why)
     else:
         _post(bus, schedule, now)
 
@@ -105,6 +111,7 @@ def _post(bus: Bus, schedule: Schedule, now: float, by: str = "") -> list[Record
     standing, (name, data) = _standing(bus, schedule, now), _memo(schedule, now)
     facts: dict[str, Any] = {"by": by} if by else {}
     records = way.post(bus, name, data, schedule=schedule.name, **facts)
+    standing.pop("behind", None)
     standing |= {"last": max(now, standing["last"]), "memos": [record.id for record in records]}
     bus.store.record("schedule_fired", schedule=schedule.name, standing=standing, reason=_about(schedule), **facts)
     return records

@@ -11,7 +11,7 @@ from mesh_bus import disk
 from mesh_bus.audit import history, reading
 from mesh_bus.audit.record import CLOSED, OPEN
 from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import folders, notify_state, presence, sync_state
+from mesh_bus.bus import folders, notify_state, presence, stuck_schedules, sync_state
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.link import news
 from mesh_bus.bus.views import row
@@ -124,6 +124,7 @@ def problems_in(bus: Bus) -> Iterator[str]:
         yield from sync_state.problems(bus.home)
     yield from news.problems(bus.config)
     yield from notify_state.problems(bus.config)
+    yield from stuck_schedules.problems(bus)
     yield from totals.alerts.values()
     resting = [rest["reason"] for rest in totals.resting.values()]
     yield from resting
