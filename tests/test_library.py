@@ -3,7 +3,8 @@
 import pytest
 
 from mesh_bus.errors import Refused
-from mesh_bus.nodes.library import index, open_skill
+from mesh_bus.nodes.library import SKILL_FOLDERS, index, open_skill
+from mesh_bus.nodes.lint import lint
 from mesh_bus.sandbox.view import View
 
 STEP = "Check the result against the last release before going on, and write down anything that differs.\n"
@@ -26,6 +27,32 @@ def test_the_index_has_descriptions_only_and_the_nodes_skill_wins(mesh, view):
     assert index(view, mesh.home).splitlines()[1:] == ["- release: Ours.", "- audit: Use when auditing."]
     assert "Tag it." in open_skill(view, mesh.home, "Release")
     assert "Count it." in open_skill(view, mesh.home, "audit")
+
+
+@pytest.mark.parametrize("top", SKILL_FOLDERS)
+@pytest.mark.parametrize(
+    "file", ["bake/SKILL.md", "bake/skill.md", "bake.md", "bake.skill.md", "SKILL.md", "a/bake/SKILL.md", "a/bake.md"]
+)
+def test_a_skill_is_found_in_any_vendors_folder_and_any_layout(mesh, view, top, file):
+    mesh.write(view.root / top / file, text := skill("bake", "Use for bread."))
+    mesh.write(view.root / top / "README.md", "# Our skills\n")
+    assert index(view, mesh.home).splitlines()[1:] == ["- bake: Use for bread."]
+    assert open_skill(view, mesh.home, "bake") == text
+    assert [each for each in lint(view) if each.path.startswith(top) and each.is_warning] == []
+    with pytest.raises(Refused):
+        open_skill(view, mesh.home, "bake", "README.md")
+
+
+def test_a_skill_that_two_vendors_share_is_listed_once_and_a_folder_with_none_is_named(mesh, view):
+    mesh.write(view.root / ".agents/skills/bake/SKILL.md", skill("bake", "Use for bread."))
+    mesh.write(view.root / ".claude/skills/draft/notes.md", "# Notes\n")
+    mesh.write(view.root / ".claude/skills/plain.md", "# Icing a cake\nSlowly.\n")
+    mesh.write(view.root / ".claude/skills/ship/SKILL.md", skill("ship", "Ships.\ndisable-model-invocation: true"))
+    (view.root / ".claude/skills/bake").symlink_to("../../.agents/skills/bake")
+    shown = mesh.cli("context", "web")
+    assert shown.count("Use for bread.") == 1 and "- plain: Icing a cake" in shown and "Slowly" not in shown
+    assert "- ship: (Only if the memo asks for it by name.) Ships." in shown
+    assert "warning: .claude/skills/draft/SKILL.md" in mesh.cli("lint", "web")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

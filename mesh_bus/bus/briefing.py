@@ -1,5 +1,6 @@
 """Putting together what a session is given."""
 
+from datetime import date
 from functools import partial
 
 from mesh_bus.audit.record import Record
@@ -32,6 +33,7 @@ def brief(bus: Bus, record: Record, node: str, session: str, agent: str) -> Assi
         config=bus.config,
         node=bus.config.registry.nodes[node],
         agent=agent,
+        today=date.fromtimestamp(store.clock()),
         name=name_of(record),
         text=memo.text,
         original=original.text,

@@ -12,8 +12,9 @@ from mesh_bus.config.load import Config, load
 from mesh_bus.config.registry import Node
 from mesh_bus.config.schema import did_you_mean
 from mesh_bus.errors import MeshError
-from mesh_bus.nodes import library
-from mesh_bus.nodes.lint import Finding, lint
+from mesh_bus.nodes import library, state
+from mesh_bus.nodes.instructions import read_instructions
+from mesh_bus.nodes.lint import Finding, lint, unread
 from mesh_bus.sandbox.view import View
 from mesh_bus.sessions.workplace import hidden_from
 from mesh_bus.text import one_line
@@ -38,9 +39,9 @@ def context(home: Home, name: str) -> dict[str, Any]:
         specs += outside.specs
         problems = outside.problems
     skills, documents = library.skills(view, home.root), library.documents(view)
-    files = [(view, path) for path in view.list() if path.lower().endswith(".md")]
-    files += [(view, path) for path in documents]
-    files += [(skill.view, path) for skill in skills.values() for path in library.files_under(skill.view, skill.folder)]
+    top = [path for path in view.list() if path.lower().endswith(".md")]
+    files = [(view, path) for path in {*top, *documents, *read_instructions(view).texts, state.place_in(view)}]
+    files += [(skill.view, path) for skill in skills.values() for path in skill.files()]
     everything = sum(_tokens(library.text_of(place, path) or "") for place, path in files)
     tokens = {"instructions": _tokens(instructions), "tools": _tokens(json.dumps([asdict(spec) for spec in specs]))}
     start = sum(tokens.values())
@@ -52,7 +53,7 @@ def context(home: Home, name: str) -> dict[str, Any]:
         "documents": documents,
         "tokens": {**tokens, "start": start, "everything": everything},
         "share": round(start / everything, 4) if everything else None,
-        "problems": [*config.broken, *problems],
+        "problems": [*config.broken, *problems, *map(str, unread(view))],
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from mesh_bus.bus.link import news
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import OWN, Node, Registry
-from mesh_bus.nodes.state import LARGEST, State, read_state
+from mesh_bus.nodes.state import LARGEST, PLACES, State, read_state
 from mesh_bus.sandbox.view import read_inside
 from mesh_bus.text import decode
 
@@ -34,9 +34,10 @@ class Scanner:
     def scan(self, registry: Registry, today: date, progress: Progress | None = None) -> list[dict[str, Any]]:
         known, rows = {}, {}
         for node in registry.nodes.values():
-            file = f"{node.path}/STATE.md"
+            place = next((place for place in PLACES if os.path.lexists(f"{node.path}/{place}")), PLACES[0])
+            file = f"{node.path}/{place}"
             stamp, last = _stamp(file), self._known.get(file)
-            known[file] = last if last and stamp and last[0] == stamp else (stamp, _read(node, registry))
+            known[file] = last if last and stamp and last[0] == stamp else (stamp, _read(node, place, registry))
             rows[node.name] = _row(node, known[file][1], today)
             if progress:
                 progress(len(rows), len(registry.nodes))
@@ -77,23 +78,22 @@ def _stamp(file: str) -> object:
     return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
-def _read(node: Node, registry: Registry) -> Reading:
-    file = node.path / "STATE.md"
-    if not os.path.lexists(file):
+def _read(node: Node, place: str, registry: Registry) -> Reading:
+    if not os.path.lexists(node.path / place):
         return "There is no STATE.md."
-    data = None if _leads_into_another(node, registry) else read_inside(node.path, "STATE.md", LARGEST)
+    data = None if _is_anothers(node, place, registry) else read_inside(node.path, place, LARGEST)
     if data is None:
-        return "STATE.md cannot be read, is not a regular file, or is a link that leads out of the node."
+        return f"{place} cannot be read, is not a regular file, or is a link that leads out of the node."
     if (text := decode(data)) is None:
-        return "STATE.md is not text."
-    return read_state(text) if text.strip() else "STATE.md is empty."
+        return f"{place} is not text."
+    return read_state(text) if text.strip() else f"{place} is empty."
 
 
-def _leads_into_another(node: Node, registry: Registry) -> bool:
-    """Whether STATE.md is a link into a nested node. `read_inside` knows one only once it has an inbox."""
-    if not os.path.islink(file := node.path / "STATE.md"):
+def _is_anothers(node: Node, place: str, registry: Registry) -> bool:
+    """Whether the file is in a nested node, or is a link into one. `read_inside` knows one only by its inbox."""
+    if "/" not in place and not os.path.islink(node.path / place):
         return False
-    real, others = os.path.realpath(file), (f"{other.path}/" for other in registry.nodes.values())
+    real, others = os.path.realpath(node.path / place), (f"{other.path}/" for other in registry.nodes.values())
     return any(real.startswith(other) and len(other) > len(f"{node.path}/") for other in others)
 
 

@@ -6,8 +6,9 @@ from mesh_bus.changes import lines
 from mesh_bus.changes.lines import Choice, Hunk
 from mesh_bus.nodes.sections import Layout
 from mesh_bus.nodes.stamps import stamps
+from mesh_bus.nodes.state import PLACES
 
-DIARIES = ("STATE.md", "HISTORY.md")
+DIARIES = (*PLACES, "HISTORY.md")
 _LABEL = re.compile(rb"(?i)last.?(updated?|agent|activity|modified)|updated( at)?\W*[:|]")
 
 

@@ -11,6 +11,7 @@ from mesh_bus.changes import diff
 from mesh_bus.changes.change import Change, load, save
 from mesh_bus.changes.concerns import changes_filters, concerns, is_guarded
 from mesh_bus.changes.ignoring import sort_out
+from mesh_bus.changes.imported import remarks_on_instructions
 from mesh_bus.changes.in_place import is_committed
 from mesh_bus.changes.separating import Edit, Inseparable, Separation
 from mesh_bus.changes.tracked import Tracked
@@ -21,6 +22,7 @@ from mesh_bus.git import commit
 from mesh_bus.nodes import progress
 from mesh_bus.nodes.leaks import is_secret_file
 from mesh_bus.nodes.progress import Progress
+from mesh_bus.nodes.state import place_in
 from mesh_bus.sandbox import protected
 from mesh_bus.sandbox.view import View
 from mesh_bus.text import some
@@ -34,6 +36,7 @@ class Landing:
     undoes: int = 0  # the number of the landing that it reverses
     by: str = ""  # who asked for that
     remark: str = ""  # for the memo's reason
+    on_instructions: list[str] = field(default_factory=list)  # the part of that remark which is about them
     steps: list[Step] = field(default_factory=list)  # all that is done to the node
     work: list[Step] = field(default_factory=list)  # the same without the bus's own entries: what undo reverses
     disposable: set[str] = field(default_factory=set)
@@ -94,6 +97,7 @@ def plan(change: Change, number: int, entry: Progress, own: Collection[str] = ()
     landing.moves = change.moves
     landing.unmade = sorted(facts.clashes)
     landing.steps = list(landing.work)
+    landing.on_instructions = remarks_on_instructions(change, landing.work)
     work = [step for step in steps if step.path not in found.disposable]
     separation, private, unknown = None, set(found.ignored), set(found.ignored)
     find_diaries(change, landing, View(change.root, change.folder, tuple(change.hidden), changed=Layered(change)))
@@ -205,9 +209,9 @@ def _foresee(landing: Landing, separation: Separation | None) -> str:
 
 def find_diaries(change: Change, landing: Landing, view: View) -> None:
     """Where STATE.md and HISTORY.md really are. One that leads out of the node, or to a rule, is left alone."""
-    for name in ("state", "history"):
+    for name, place in (("state", place_in(view)), ("history", "HISTORY.md")):
         with suppress(Refused):
-            path = view.resolve(f"{name.upper()}.md")
+            path = view.resolve(place)
             if path and not change.is_closed(path) and not protected.covers(change.facts.surveyed, path):
                 setattr(landing, name, path)
     if landing.history == landing.state or ("/" in landing.history and not change.node().status(landing.history)):
@@ -268,4 +272,4 @@ def remark(landing: Landing, no_commit: str) -> str:
         )
     if landing.unmade:
         parts.append(f"your version stays in {some(landing.unmade)}")
-    return "".join(f"; {part}" for part in parts)
+    return "".join(f"; {part}" for part in (*parts, *landing.on_instructions))

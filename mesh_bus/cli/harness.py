@@ -27,9 +27,9 @@ def lint(node: OneNode, home: HomeOption = None, as_json: Json = False) -> None:
     from mesh_bus.bus import inspection
 
     found = inspection.findings(Home.existing(home), node)
-    lines = [f"{'warning' if each.kind == 'missing' else each.kind}: {each}" for each in found]
+    lines = [f"{'warning' if each.is_warning else each.kind}: {each}" for each in found]
     show.report([each._asdict() for each in found], as_json, lambda _: show.say("\n".join(lines) or "No faults."))
-    if any(each.kind != "missing" for each in found):
+    if not all(each.is_warning for each in found):
         raise typer.Exit(1)
 
 

@@ -19,6 +19,7 @@ from mesh_bus.config.home import Home
 from mesh_bus.config.schema import Strict, Text, did_you_mean, listed, validate
 from mesh_bus.errors import ConfigError, MeshError
 from mesh_bus.git.run import git
+from mesh_bus.nodes.state import PLACES
 from mesh_bus.text import decode, one_line
 
 INSTRUCTIONS = ("CLAUDE.md", "AGENTS.md", "GEMINI.md")
@@ -144,6 +145,8 @@ def _rendered(source: Path, values: dict[str, object]) -> File:
 
 def lacking(folder: Path, files: dict[str, File]) -> dict[str, File]:
     """The files that an existing project does not have, in any letter case, and has room for."""
+    if any(os.path.lexists(folder / place) for place in PLACES):  # a new one at the top would hide it
+        files = {path: file for path, file in files.items() if path not in PLACES}
     return {path: file for path, file in files.items() if not path.endswith(KEEP) and _is_free(folder, path)}
 
 

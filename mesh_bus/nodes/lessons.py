@@ -12,6 +12,7 @@ from mesh_bus.sandbox.view import read_inside
 from mesh_bus.text import decode, printable
 
 FILE = "lessons-learned.md"
+SHOWN = 40_000  # characters, the newest, that the prompt has
 
 _MOST_BYTES = 10_000_000
 _NOT_PROSE = re.compile(r"\s*(#+ |[-*+] \[.\]|<!--.*-->\s*$|[-*_=|: ]{3,}$)")

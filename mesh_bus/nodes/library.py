@@ -17,6 +17,9 @@ from mesh_bus.sandbox.view import View
 from mesh_bus.text import decode, one_line
 
 KINDS = ("practice", "expertise", "template")
+SKILL_FOLDERS = ("skills", ".agents/skills", ".claude/skills", ".gemini/skills", ".codex/skills")  # the first wins
+_NO_SKILL = re.compile(r"(readme|index|license|changelog|contributing|claude|agents|gemini|skills|template|_.*)\.md")
+_HEAD_KEYS = ("name", "description", "title", "kind", "disable-model-invocation")
 _DOCUMENTS = (".md", ".markdown", ".txt", ".rst")
 _HEAD_BYTES = 200_000
 _FILE_BYTES = 2_000_000
@@ -33,7 +36,11 @@ class Skill:
     name: str
     description: str
     view: View  # the node's, or one of the home's skills/
-    folder: str
+    file: str
+    folder: str | None  # None for a skill that is one file
+
+    def files(self) -> list[str]:
+        return files_under(self.view, self.folder) if self.folder else [self.file]
 
 
 def index(view: View, home_root: Path) -> str:
@@ -62,10 +69,11 @@ def open_skill(view: View, home_root: Path, name: str, file: str = "") -> str:
     inner = PurePosixPath(file or "SKILL.md")
     if inner.is_absolute() or ".." in inner.parts:
         raise Refused(f"{one_line(file)} is not inside the skill. Give a path from its folder, such as SKILL.md.")
-    path = f"{skill.folder}/{inner}"
-    others = [each.removeprefix(f"{skill.folder}/") for each in files_under(skill.view, skill.folder)]
-    names = one_line(", ".join(each for each in others if each != "SKILL.md"), 2000)
-    text = text_of(skill.view, path)
+    is_main = str(inner) in ("SKILL.md", PurePosixPath(skill.file).name)
+    path = skill.file if is_main else f"{skill.folder}/{inner}"
+    others = [each.removeprefix(f"{skill.folder}/") for each in skill.files() if each != skill.file]
+    names = one_line(", ".join(others), 2000)
+    text = text_of(skill.view, path) if is_main or skill.folder else None
     if text is None:
         raise Refused(f"The skill has no text file {one_line(file)}. Its other files: {names or 'none'}.")
     if len(text) > _PAGE:
@@ -77,11 +85,50 @@ def skills(view: View, home_root: Path) -> dict[str, Skill]:
     """The node's own, then those of the home that it has no skill of the same name for."""
     shared = Path(os.path.realpath(home_root / "skills"))
     found: dict[str, Skill] = {}
-    for place, top in ((view, "skills"), (View(shared, shared / "memos", view.hidden), ".")):
-        for name in (entry.rstrip("/") for entry in _names(place, top)):
-            if name not in found and (head := _head(place, f"{top}/{name}/SKILL.md")) is not None:
-                found[name] = Skill(name, head.get("description") or head["heading"], place, f"{top}/{name}")
+    places = [(view, top) for top in SKILL_FOLDERS] + [(View(shared, shared / "memos", view.hidden), ".")]
+    for place, top in places:
+        for skill in skills_in(place, top):
+            found.setdefault(skill.name, skill)
     return found
+
+
+def skills_in(view: View, top: str) -> Iterator[Skill]:
+    """Folders with a SKILL.md, also one level down in a folder that groups them; then skills that are one file."""
+    names = [name.rstrip("/") for name in _names(view, top)]
+    for name in names:
+        if skill := _folder_skill(view, f"{top}/{name}"):
+            yield skill
+        else:
+            inner = (f"{top}/{name}/{each.rstrip('/')}" for each in _names(view, f"{top}/{name}"))
+            yield from filter(None, (_folder_skill(view, each) or _described_skill(view, each) for each in inner))
+    yield from filter(None, (_file_skill(view, f"{top}/{name}") for name in names))
+
+
+def _folder_skill(view: View, folder: str) -> Skill | None:
+    for file in (f"{folder}/SKILL.md", f"{folder}/skill.md", f"{folder}/Skill.md"):
+        if (head := _head(view, file)) is not None:
+            return Skill(folder.rpartition("/")[2], _about(head), view, file, folder)
+    return None
+
+
+def _file_skill(view: View, file: str) -> Skill | None:
+    name = file.rpartition("/")[2]
+    if not name.lower().endswith(".md") or _NO_SKILL.fullmatch(name.lower()) or (head := _head(view, file)) is None:
+        return None
+    name = re.sub(r"(?i)(^|[._-])skill$", "", name[:-3]) or head.get("name") or "skill"
+    return Skill(name, _about(head), view, file, None)
+
+
+def _described_skill(view: View, file: str) -> Skill | None:
+    """In a folder of its own, a file with no description may be just some skill's notes."""
+    skill = _file_skill(view, file)
+    return skill if skill and (_head(view, file) or {}).get("description") else None
+
+
+def _about(head: dict[str, str]) -> str:
+    about = head.get("description") or head.get("title") or head["heading"]
+    on_request = head.get("disable-model-invocation", "").lower() == "true"
+    return f"(Only if the memo asks for it by name.) {about}" if on_request else about
 
 
 def documents(view: View) -> list[str]:
@@ -111,6 +158,15 @@ def text_of(view: View, path: str, limit: int = _FILE_BYTES) -> str | None:
     return text and text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
+def is_absent(view: View, path: str) -> bool:
+    """What lies out of the session's sight is not absent: the answer would tell it about another node."""
+    try:
+        view.read(path, 0)
+    except Refused as refusal:
+        return isinstance(refusal.__context__, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 def _names(view: View, folder: str) -> list[str]:
     try:
         return [name for name in view.list(folder) if not name.startswith((".", "~$"))]
@@ -133,7 +189,7 @@ def _head(view: View, path: str) -> dict[str, str] | None:
     heading = _HEADING.search(body)
     head = {"heading": heading[1] if heading else ""}
     with suppress(Unreadable):
-        head |= {key: value[:1024] for key, value in front.fields(block) if key in ("description", "title", "kind")}
+        head |= {key: value[:1024] for key, value in front.fields(block) if key in _HEAD_KEYS}
     if len(_heads) > 10 * _MOST_FILES:
         _heads.clear()
     if time.time() - status.st_ctime > 2:  # a second save within one tick of the clock would leave the same stamp

@@ -12,13 +12,15 @@ from mesh_bus.errors import Refused
 from mesh_bus.git.repo import is_repo
 from mesh_bus.git.run import git, records
 from mesh_bus.memos import front
+from mesh_bus.nodes import lessons
+from mesh_bus.nodes.instructions import instruction_files, read_instructions
 from mesh_bus.nodes.leaks import is_secret_file, secret_lines
-from mesh_bus.nodes.library import text_of
-from mesh_bus.nodes.memory import CAPS
+from mesh_bus.nodes.library import SKILL_FOLDERS, is_absent, skills_in, text_of
+from mesh_bus.nodes.memory import CAPS, SHOWN
+from mesh_bus.nodes.state import PLACES
 from mesh_bus.sandbox.view import View
 from mesh_bus.text import one_line
 
-_EXPECTED = (("BRIEF.md",), ("STATE.md",), ("AGENTS.md", "CLAUDE.md", "GEMINI.md"))
 _NOT_THE_NODES = ("node_modules", ".venv", "venv", "__pycache__")
 _SKILL = re.compile(r"skills/([^/]+)/SKILL\.md")
 _SKILL_NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
@@ -29,8 +31,12 @@ _NOT_A_FILE = re.compile(r"^(\w[\w+.-]*:|[/~])|[{<$*]|\.(html?|php)$|(^|/)[^./]+
 class Finding(NamedTuple):
     path: str
     line: int  # 0: the file as a whole
-    kind: Literal["missing", "frontmatter", "link", "cap", "secret"]
+    kind: Literal["missing", "unread", "frontmatter", "link", "cap", "secret"]
     message: str
+
+    @property
+    def is_warning(self) -> bool:
+        return self.kind in ("missing", "unread")
 
     def __str__(self) -> str:
         return f"{one_line(self.path)}{f':{self.line}' if self.line else ''}: {self.message}"
@@ -40,7 +46,7 @@ def lint(
     view: View, paths: Collection[str] | None = None, earlier: Callable[[str], str] | None = None
 ) -> list[Finding]:
     """The whole node, or only `paths`. A fault that a file's `earlier` text had too is left out."""
-    findings = list(_missing(view)) if paths is None else []
+    findings = [*_missing(view), *unread(view)] if paths is None else []
     for path in sorted(_files(view) if paths is None else paths):
         if is_secret_file(path) or not (text := text_of(view, path)):
             continue
@@ -61,13 +67,30 @@ def _files(view: View) -> list[str]:
 
 
 def _missing(view: View) -> Iterator[Finding]:
-    for names in _EXPECTED:
-        if all(_is_absent(view, name) for name in names):
-            yield Finding(names[0], 0, "missing", f"there is no {' or '.join(names)}, so sessions start without it")
-    with suppress(Refused):
-        for folder in view.list("skills"):
-            if folder.endswith("/") and folder[0] != "." and _is_absent(view, path := f"skills/{folder}SKILL.md"):
-                yield Finding(path, 0, "missing", "a folder in skills/ is no skill until it has this file")
+    expected = (
+        ("BRIEF.md", "BRIEF.md", ["BRIEF.md"]),
+        ("STATE.md", "STATE.md", PLACES),
+        ("AGENTS.md", "AGENTS.md or CLAUDE.md or GEMINI.md", instruction_files(view)),
+    )
+    for path, name, places in expected:
+        if all(is_absent(view, place) for place in places):
+            yield Finding(path, 0, "missing", f"there is no {name}, so sessions start without it")
+    for top in SKILL_FOLDERS:
+        with suppress(Refused):
+            used = {skill.file.removeprefix(f"{top}/").partition("/")[0] + "/" for skill in skills_in(view, top)}
+            for folder in view.list(top):
+                if folder.endswith("/") and folder[0] != "." and folder not in used:
+                    message = f"a folder in {top}/ is no skill until it has this file"
+                    yield Finding(f"{top}/{folder}SKILL.md", 0, "missing", message)
+
+
+def unread(view: View) -> Iterator[Finding]:
+    """What the operator wrote for sessions, and they do not get."""
+    instructions = read_instructions(view)
+    yield from (Finding(path, line, "unread", why) for path, line, why in instructions.unread)
+    for path, most in {**SHOWN, lessons.FILE: lessons.SHOWN}.items():
+        if path not in CAPS and path not in instructions.texts and len((text_of(view, path) or "").strip()) > most:
+            yield Finding(path, 0, "unread", f"sessions get only {most:,} of its characters; shorten it")
 
 
 def _faults(view: View, path: str, text: str, before: str = "") -> Iterator[Finding]:
@@ -82,7 +105,8 @@ def _form_faults(view: View, path: str, text: str) -> Iterator[Finding]:
     if not path.lower().endswith((".md", ".markdown")) or path.startswith("memos/"):
         return
     block, body = front.split(text)
-    if "/" not in path or path.startswith(("docs/", "skills/")):  # elsewhere it may be some site generator's dialect
+    # Elsewhere it may be the dialect of some site generator or vendor.
+    if "/" not in path or path in PLACES or path.startswith(("docs/", "skills/")):
         yield from (Finding(path, 1, "frontmatter", fault) for fault in _frontmatter_faults(path, block))
     above = text.count("\n") - body.count("\n")
     for line, target in _links(body):
@@ -124,15 +148,4 @@ def _links(body: str) -> Iterator[tuple[int, str]]:
 def _is_broken(view: View, path: str, target: str) -> bool:
     place = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
     # Memos move, and a session sees only its own.
-    return (
-        bool(target) and not _NOT_A_FILE.search(target) and place.split("/")[0] != "memos" and _is_absent(view, place)
-    )
-
-
-def _is_absent(view: View, path: str) -> bool:
-    """What lies out of the session's sight is not absent: the answer would tell it about another node."""
-    try:
-        view.read(path, 0)
-    except Refused as refusal:
-        return isinstance(refusal.__context__, FileNotFoundError | NotADirectoryError)
-    return False
+    return bool(target) and not _NOT_A_FILE.search(target) and place.split("/")[0] != "memos" and is_absent(view, place)

@@ -1,4 +1,4 @@
-"""The small files that are in every prompt: SOUL.md, USER.md and MEMORY.md."""
+"""The small files that are in every prompt: BRIEF.md, SOUL.md, USER.md and MEMORY.md."""
 
 from contextlib import suppress
 
@@ -8,14 +8,14 @@ from mesh_bus.sandbox.view import View
 from mesh_bus.text import decode, printable
 
 CAPS: dict[str, int] = {"USER.md": 1375, "MEMORY.md": 2200}  # characters
-_SHOWN = {"SOUL.md": 16_000, **CAPS}
+SHOWN = {"BRIEF.md": 16_000, "SOUL.md": 16_000, **CAPS}  # characters of each that the prompt has
 _LARGEST = 2_000_000  # bytes
 
 
 def snapshot(view: View) -> dict[str, str]:
     """Taken once, when a session starts, so that the prompt's prefix stays the same from turn to turn."""
     found = {}
-    for name, cap in _SHOWN.items():
+    for name, cap in SHOWN.items():
         with suppress(Refused):  # absent, or a link that leads out of the node
             if text := _counted(decode(view.read(name, _LARGEST)) or ""):
                 note = f"\n[Cut here: {name} is over its cap of {cap:,} characters. read_file gives the rest.]"

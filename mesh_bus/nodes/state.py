@@ -6,10 +6,13 @@ from datetime import date
 
 from mesh_bus.nodes import blockers
 from mesh_bus.nodes.dates import date_in
+from mesh_bus.nodes.library import is_absent
 from mesh_bus.nodes.next_actions import next_actions
 from mesh_bus.nodes.sections import ITEM, Field, Layout, Section
+from mesh_bus.sandbox.view import View
 from mesh_bus.text import one_line
 
+PLACES = ("STATE.md", ".planning/STATE.md", "planning/STATE.md", ".gsd/STATE.md")  # the first that is there counts
 LARGEST = 20_000_000  # bytes of a STATE.md or HISTORY.md
 _UPDATED = ("last updated", "last update", "last updated on", "last activity", "last modified", "updated", "updated at")
 _EMPHASIS = re.compile(r"\*\*|\0+")
@@ -26,6 +29,11 @@ class State:
     focus: str = ""
     next_actions: list[str] = field(default_factory=list)
     dates: list[date] = field(default_factory=list, compare=False)  # all that could be that of its last update
+
+
+def place_in(view: View) -> str:
+    """The path of the node's STATE.md. With none, the usual one."""
+    return next((path for path in PLACES if not is_absent(view, path)), PLACES[0])
 
 
 def read_state(text: str) -> State:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -32,6 +33,7 @@ class Assignment:
     config: Config
     node: Node
     agent: str  # only a label, where no agent is needed
+    today: date
     name: str  # the memo's file name
     text: str
     original: str  # the memo before any session wrote to it

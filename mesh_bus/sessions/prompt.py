@@ -9,15 +9,13 @@ from mesh_bus.config.registry import Node
 from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import actions
 from mesh_bus.nodes import lessons, library, memory, state
+from mesh_bus.nodes.instructions import read_instructions
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sandbox.view import View
 from mesh_bus.sessions.assignment import Assignment
 from mesh_bus.text import decode, one_line
 
-_FILES = ("CLAUDE.md", "AGENTS.md", "GEMINI.md", "BRIEF.md")
-_FILE_CHARACTERS = 16_000
 _STATE_CHARACTERS = 8_000
-_LESSON_CHARACTERS = 40_000
 _PREPARED_CHARACTERS = 8_000
 _MEMO_CHARACTERS = 40_000
 _EARLIER_CHARACTERS = 4_000
@@ -37,19 +35,18 @@ Send no memo just to say thanks. For a decision that only the operator can make,
 
 
 def instructions(config: Config, node: Node, view: View) -> str:
-    """The system prompt. It holds nothing of the memo, so a provider can cache it from one session to the next."""
-    texts = {name: _read(view, name) for name in _FILES}
-    distinct = {text: name for name, text in reversed(texts.items())}
-    files = {name: _shorten(text, _FILE_CHARACTERS, name) for text, name in reversed(distinct.items())}
-    files |= memory.snapshot(view)
-    files[lessons.FILE] = _newest(_read(view, lessons.FILE), lessons.FILE)
-    files["STATE.md"] = state.for_prompt(_read(view, "STATE.md"), _STATE_CHARACTERS)  # last, since it changes most
-    shown = (f'<file name="{name}">\n{text}\n</file>' for name, text in files.items() if text)
+    """The system prompt. It has no date and nothing of the memo, so a provider can cache it between sessions."""
+    files = read_instructions(view).texts
+    own = memory.snapshot(view) | {lessons.FILE: _newest(_read(view, lessons.FILE), lessons.FILE)}
+    files |= {name: text for name, text in own.items() if name not in files}  # an imported one is there whole
+    place = state.place_in(view)
+    files[place] = state.for_prompt(_read(view, place), _STATE_CHARACTERS)  # last, since it changes most
+    shown = (f'<file name="{one_line(name)}">\n{text}\n</file>' for name, text in files.items() if text)
     return "\n\n".join(filter(None, (_RULES.format(node=node.name), library.index(view, config.home.root), *shown)))
 
 
 def _newest(text: str, path: str) -> str:
-    return text if len(text) <= _LESSON_CHARACTERS else f"[Older ones are in {path}.]\n{text[-_LESSON_CHARACTERS:]}"
+    return text if len(text) <= lessons.SHOWN else f"[Older ones are in {path}.]\n{text[-lessons.SHOWN :]}"
 
 
 def _read(view: View, name: str) -> str:
@@ -73,7 +70,8 @@ def request(
     """
     tag = f"memo-{assignment.session}"  # unknown to the sender, so no memo can close its own quotation
     path = f"memos/incoming/{assignment.name}"
-    parts = [] if bare else [_recipients(assignment)]
+    parts = [f"Today is {assignment.today:%A}, {assignment.today}."]
+    parts += [] if bare else [_recipients(assignment)]
     for command, result in prepared:
         output = _shorten(result.output, _PREPARED_CHARACTERS)
         parts.append(
