@@ -70,6 +70,7 @@ def test_the_house_form_is_read_whole(change):
         "| Phase | Two |\n| Primary blocker | the key |",
         "- Launch blockers (2): the key, the lease",
         "Blocker(s): the key",
+        "\x1b[31mMain blocker: the key\x1b[0m",
         "Blocker right now: the key",
         "Blocking issue: the key",
         "---\nmain_blocker: the key\n---\n",
@@ -137,7 +138,7 @@ def test_the_word_alone_blocks_nothing(text, newline):
 
 
 MIXED = ["### Blockers/Concerns", "## Risks & Blockers", "## Blockers and open questions", "**Issues / blockers:**"]
-MIXED += ["## Risks, concerns and blockers"]
+MIXED += ["## Risks, concerns and blockers", "## Blockers (and worries)"]
 
 
 @pytest.mark.parametrize("heading", MIXED)
@@ -153,6 +154,12 @@ MIXED += ["## Risks, concerns and blockers"]
         ("We will need a licence for the font eventually", False),
         ("The parser blocks the event loop and uses blocking reads", False),
         ("Concern: nobody can say who is waiting for it", False),
+        ("Pop-ups are blocked in some browsers", False),
+        ("No tests for the password form, and no access logs", False),
+        ("The spinner gets stuck, and we cannot reproduce it", False),
+        ("Cannot reach the till's server", True),
+        ("We can't bake: the oven is cold", True),
+        ("No further progress is possible this week", True),
         ("~~We cannot go on without the key~~", False),
         ("We cannot continue until the lease is signed", True),
         ("Nothing can be printed before the proof is back", True),

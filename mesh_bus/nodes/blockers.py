@@ -137,8 +137,8 @@ def _statements(layout: Layout) -> Iterator[str]:
     for start, end in layout.present:
         if start in judged:
             continue
-        for match in _THE_BLOCKER_IS.finditer(prose, start, end):
-            yield _sentence(prose, match.start())
+        if "blocker" in prose[start:end].lower():
+            yield from (_sentence(prose, match.start()) for match in _THE_BLOCKER_IS.finditer(prose, start, end))
         for match in _BLOCKED.finditer(prose, start, end):
             near = prose[max(match.start() - _NEAR, start) : match.start()]
             before, after = near.rpartition("\n")[2], prose[match.end() : min(match.end() + _NEAR, end)]

@@ -10,7 +10,8 @@ NO_BLOCKER = (
     r"|fix|remove|clear|resolve|report|list|document|check|track|add|identify|log|how|to|about|handle|handling"
 )
 _LABEL = re.compile(
-    rf"(?:(?!(?:{NO_BLOCKER}) )\w+ ){{0,3}}(?:blockers?|impediments?|showstoppers?|blocking (?:issue|item|problem)s?)"
+    rf"(?:(?!(?:{NO_BLOCKER}) )\w+ ){{0,3}}"
+    r"(?:blockers?|impediments?|obstacles?|showstoppers?|blocking (?:issue|item|problem)s?)"
     r"(?: (?:right now|now|today|remaining|(?:for|to) \w+(?: \w+)?))?|(?:currently )?blocked(?: on| by)?"
 )
 _JOINT = re.compile(r"[/&,+]|\b(?:and|or)\b", re.I)
@@ -20,26 +21,35 @@ _DENIED = re.compile(
     re.I,
 )
 _CANNOT = r"(?:can ?not|can['’]t|unable to|not able to|no way to|impossible to)"
+_WORK = r"(?:we|i|work|everything|development|progress|project|phase|stage|plan|launch|release|deploy\w*)"
+_GO_ON = r"go (?:on|ahead|live|further)|move (?:on|forward|ahead)|proceed|continue|progress|ship|launch|release|deploy"
 _STOPS = re.compile(
-    r"(?<![-\w])(?:blocker|showstopper|stuck|stalled|halted|on hold|standstill|holds up|holding up|held up)\b"
-    r"|(?<![-\w])block(?:s|ing) (?:\w+ ){0,2}(?:all|every\w*|work|phase|plan|launch|release|deploy\w*|progress|us)\b"
-    r"|[(\[*]blocking\b|\b(?:is|are|am|re|still|remains?) block(?:ed|ing)\b|^\W*blocked\b|\bblocked (?:on|until)\b"
-    rf"|\b{_CANNOT} (?:\w+ ){{0,2}}(?:go on|go ahead|go live|move|proceed|continue|progress|start|begin|finish"
-    r"|complete|resume|ship|launch|release|deploy|merge|work)(?:e?d|ped)?\b"
-    rf"|\b(?:{_CANNOT}|nothing|no (?:\w+ )?work)\b[^.;]{{0,80}}\b(?:until|till|without)\b"
-    r"|\b(?:nothing|no (?:\w+ )?work) (?:\w+ )?can\b|\b(?:paused|stopped|suspended) (?:until|till|pending)\b"
-    r"|\b(?:work|everything|development|progress) (?:is |has |has been )?(?:stopped|paused|suspended)\b"
-    r"|\b(?:prevents|preventing|stops|stopping) (?:us|all|any|work|progress)\b|\bbefore (?:we|work|anything) can\b",
+    "|".join(
+        (
+            r"(?<![-\w])(?:blocker|showstopper|stalled|halted|on hold|standstill|holds up|holding up|held up)\b",
+            rf"(?<![-\w])(?:blocks|blocking|stops|stopping|prevents|preventing) (?:\w+ ){{0,2}}(?:all|us|{_WORK})\b",
+            r"^\W*(?:blocked|stuck|blocking\W*:)|[(\[*]blocking[)\]*]|\bblocked (?:on|until)\b",
+            rf"\b(?:is|am|still|remains?) block(?:ed|ing)\b|\b{_WORK}\W(?:\w+ ){{0,3}}(?:blocked|stuck)\b",
+            rf"\b{_WORK} (?:is |has |has been )?(?:stopped|paused|suspended)\b",
+            rf"\b{_CANNOT} (?:\w+ ){{0,2}}(?:{_GO_ON})(?:e?d|ped)?\b",
+            rf"(?:^\W*|\b{_WORK} (?:\w+ )?){_CANNOT} (?!(?:yet )?(?:tell|say|be sure|know|rule out|reproduce))",
+            rf"\b(?:{_CANNOT}|impossible|nothing|paused|stopped|suspended)\b.{{0,80}}\b(?:until|till)\b",
+            rf"\b(?:nothing|no (?:\w+ )?{_WORK}) (?:\w+ )?(?:can|possible)\b",
+            r"\bbefore (?:we|work|anything) (?:can|continues?|proceeds?|go on)\b",
+        )
+    ),
     re.I,
 )
 _MEANS = r"(?:keys?|access|credentials?|passwords?|log-?ins?|permissions?|approval|sign-?off|licen[cs]e)"
 _LACKS = re.compile(
-    rf"\b(?:waiting|waits?) (?:on|for)\b|\bawaiting\b|\blocked out\b"
-    rf"|\b(?:no|needs?|missing|lacks?) (?:\w+ ){{0,3}}{_MEANS}\b"
+    r"\b(?:waiting|waits?) (?:on|for)\b|\bawaiting\b|\blocked out\b"
+    rf"|\b(?:no|needs?|missing|lacks?) (?:(?!for )\w+ ){{0,3}}{_MEANS}(?! (?!for|to|from|yet|on|and|so|block)\w)\b"
     rf"|\b{_MEANS} (?:\w+ ){{0,3}}(?:missing|expired|revoked|denied|not (?:yet )?(?:arrived|come|received|granted))\b",
     re.I,
 )
-_SUPPOSED = re.compile(r"\b(?:may|might|could|would|if|unless|in case|risks?|potential(?:ly)?|becomes?)\b", re.I)
+_SUPPOSED = re.compile(
+    r"\b(?:may|might|could|would|was|were|if|unless|in case|risks?|potential(?:ly)?|becomes?)\b", re.I
+)
 _CAN_WAIT = re.compile(
     r"\b(?:low priority|minor|fine|optional|nice to have|some ?day|later|eventually|future|workaround|meanwhile"
     r"|for now|will|before phase)\b",

@@ -55,6 +55,7 @@ _KINDS = {
     "reference": r"quick reference|at a glance|overview",
     "handover": r"hand ?(over|off)( notes?)?|session continuity|notes for (the )?next \w+",
 }
+_WORTH_A_LOOK = re.compile("block|impediment|obstacle|showstopper", re.I)
 _CLOSED = re.compile(r"\((?:all )?(?:resolved|cleared|none|done|completed)|non-?blocking", re.I)
 _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()))
 
@@ -225,14 +226,15 @@ def _kind_of(name: str) -> str:
 
 def lists_blockers(name: str) -> bool:
     """Whether blockers are a topic of a heading or label. "Resolved risks and blockers" are all resolved."""
+    if not _WORTH_A_LOOK.search(name):  # this is asked of every label in the file
+        return False
     parts = [words(part) for part in topics(name)]
     return any(map(names_blockers, parts)) and not re.match(rf"(?:{NO_BLOCKER}) ", parts[0])
 
 
 def mixes_concerns(name: str) -> bool:
     """Whether a heading or label has another topic beside blockers, so that each item must speak for itself."""
-    name = re.split(r": | [-–—] ", _ASIDE.sub(" ", name))[0]
-    parts = topics(name)
+    parts = topics(re.split(r": | [-–—] |\((?!and |or |&)", name)[0])
     return len(parts) > 1 and any(_kind_of(part) != "blockers" and words(part) != "waiting" for part in parts)
 
 

@@ -16,6 +16,7 @@ PLACES = ("STATE.md", ".planning/STATE.md", "planning/STATE.md", ".gsd/STATE.md"
 LARGEST = 20_000_000  # bytes of a STATE.md or HISTORY.md
 _UPDATED = ("last updated", "last update", "last updated on", "last activity", "last modified", "updated", "updated at")
 _EMPHASIS = re.compile(r"\*\*|\0+")
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")  # pasted from a terminal
 _TICKED = re.compile(r"^[ \t]{0,40}(?:[-*+]|\d{1,4}[.)]) \[[xX✅]\].*\n?", re.M)
 _NOW = ("reference", "status", "focus", "blockers", "next", "handover", "progress")
 _MOST_PARTS = 24
@@ -37,7 +38,7 @@ def place_in(view: View) -> str:
 
 
 def read_state(text: str) -> State:
-    layout = Layout(text)
+    layout = Layout(_COLOUR.sub("", text))
     evidence = _plain(blockers.evidence(layout), 300)
     focus = [_plain(each.value) for each in layout.labelled("current focus", "focus", "active focus", "working on")]
     stated = next((each for each in focus if not blockers.NOTHING.match(each)), "")
