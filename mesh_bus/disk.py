@@ -1,9 +1,12 @@
 """Writing files so that they survive a crash, and locking folders."""
 
+import errno
 import fcntl
 import os
 import re
 import shutil
+import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -108,3 +111,16 @@ def locked(folder: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
         # A child between fork and exec shares the descriptor, so closing alone might not release it.
         fcntl.flock(fd, fcntl.LOCK_UN)
         os.close(fd)
+
+
+def has_writers(fd: int) -> bool | None:
+    """Linux grants a read lease only if nobody has the file open for writing. None: no way to tell."""
+    if sys.platform != "linux":
+        return None
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # a writer that turns up would else kill us with SIGIO
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return True if error.errno == errno.EAGAIN else None
+    return False

@@ -195,7 +195,7 @@ def test_a_filtered_file_is_committed_through_its_filter(filtered, dirty):
     row = filtered.approve(filtered.work("sed -i 's/line 5/agent/' a.x; echo fresh > b.x"))
     assert filtered.git("cat-file", "--filters", "HEAD:a.x") == AGENT and "agent" not in filtered.head("a.x")
     assert "fresh" not in filtered.head("b.x") and filtered.status() == ({" M a.x"} if dirty else set())
-    assert ("line 4" in filtered.mesh.git("home", "log", "-p")) != filtered.encrypts
+    assert ("line 4" in filtered.mesh.git("home", "log", "-p")) == (not filtered.encrypts and not dirty)
     filtered.undo(row)
     assert filtered.git("rev-parse", "HEAD:a.x") == filtered.git("rev-parse", "HEAD~2:a.x")
     assert filtered.text("a.x") == NINE + "mine\n" * dirty

@@ -127,6 +127,8 @@ class Record:
     shown: str = ""  # a fingerprint of the diff that it is held with
     cleared: str = ""  # the same, once the operator has approved it
     landed: int = 0  # the number of its latest landing
+    worked_in: str = ""  # the node of its latest session
+    landed_in: str = ""
     undone: bool = False
     revision: str | None = None  # its latest commit
 

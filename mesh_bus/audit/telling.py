@@ -18,6 +18,8 @@ def tells(line: dict[str, Any]) -> bool:
 def told(line: dict[str, Any]) -> str:
     keys = ("subject", "why", "reason", "authority", "problem", "ending", "revision", "tool")
     words = [str(line[key]) for key in keys if line.get(key)]
+    if line["event"] == "committed" and not line.get("revision"):
+        words.insert(0, "No commit was made.")
     if "by" in line:
         words.append(f"by {line['by']}")
     if "tokens" in line:

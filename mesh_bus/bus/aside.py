@@ -7,11 +7,13 @@ from mesh_bus.audit.record import Record
 from mesh_bus.bus import moves
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.standing import restate
-from mesh_bus.changes.change import is_saved
+from mesh_bus.changes.change import Change, is_saved
 from mesh_bus.errors import GitError
 from mesh_bus.git import state
 from mesh_bus.git.repo import enclosing
 from mesh_bus.memos import files
+from mesh_bus.memos.actions import untick
+from mesh_bus.memos.memo import parse
 
 _LOST = "The files that its sessions had changed were lost with the home's .run/, so its actions are open again"
 
@@ -51,6 +53,8 @@ def delay(bus: Bus, record: Record) -> Delay:
 def may_go_on(bus: Bus, record: Record) -> bool:
     """Journal what stands in the way of a queued memo's change, if anything."""
     mind_loss(bus, record)
+    if "interrupted" in record.holds or not is_still(bus, record.worked_in, record.node):
+        return False
     try:
         found = delay(bus, record)
     except GitError as error:
@@ -60,15 +64,19 @@ def may_go_on(bus: Bus, record: Record) -> bool:
     return not found.why
 
 
+def is_still(bus: Bus, was: str, node: str | None) -> bool:
+    """Whether a node is the one that a memo was in, under that name or a new one."""
+    return was in ("", node) or node in bus.totals.former.get(was, ())
+
+
 def mind_loss(bus: Bus, record: Record) -> None:
-    """If a memo's change is gone, put the memo back as it was before any session worked on it."""
-    if not record.aside or record.state == "running" or is_saved(bus.home.change(record.id)):
+    """If a memo's change is gone, or is another node's, put the memo back as it was before any session worked on it."""
+    folder = bus.home.change(record.id)
+    has_moved = record.delivered and not is_still(bus, record.worked_in, record.node)
+    if record.state == "running" or not (has_moved or (record.aside and not is_saved(folder))):
         return
     if files.stamp(record.path) != record.stamp or not bus.folder_of(record.path):
         return  # the scan comes first
-    from mesh_bus.memos.actions import untick
-    from mesh_bus.memos.memo import parse
-
     now, delivered = (parse(bus.store.copy(sha)).text for sha in (record.sha, record.as_sent or record.original))
     facts: dict[str, object] = {
         "aside": False,
@@ -76,7 +84,8 @@ def mind_loss(bus: Bus, record: Record) -> None:
         "unsent": [],
         "delay": "",
         "elsewhere": None,
-        "lost": True,
+        "lost": not has_moved,
+        "worked_in": "",
     }
     if (text := untick(now, delivered)) != now:
         staged = moves.stage(bus.store, data := text.encode(), record.path, os.path.dirname(record.path), record)
@@ -86,14 +95,18 @@ def mind_loss(bus: Bus, record: Record) -> None:
             **staged.facts(record.id, (record.path, record.stamp)),
         }
     holds = {kind: why for kind, why in record.holds.items() if kind not in ("land", "clash")}
-    handover = [*record.handover, f"{_LOST}. None of the work was kept, whatever the notes say: do all of it again."]
-    restate(
-        bus,
-        record,
-        "change_lost",
-        problem=f"{_LOST}.",
-        holds=holds,
-        detail=record.detail if holds else "",
-        handover=handover,
-        **facts,
-    )
+    if has_moved:
+        Change(folder, folder).clear()
+        problem = f"What its sessions changed in {record.worked_in} does not go with it, so its actions are open again"
+        facts |= {"work": {}, "call": None, "granted": False, "draft": [], "cleared": ""}
+        handover = ["Nothing of this memo has been done in this project, whatever its notes say."]
+    else:
+        problem = _LOST
+        handover = [
+            *record.handover,
+            f"{_LOST}. None of the work was kept, whatever the notes say: do all of it again.",
+        ]
+        if (task := bus.config.task(record.type)) and not task.idempotent:
+            holds["interrupted"] = f"{_LOST}, and its task would run a second time"
+    detail = record.detail if holds and not has_moved else ""
+    restate(bus, record, "change_lost", problem=f"{problem}.", holds=holds, detail=detail, handover=handover, **facts)

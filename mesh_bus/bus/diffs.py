@@ -9,9 +9,8 @@ from mesh_bus.audit.record import Record
 from mesh_bus.audit.store import Store
 from mesh_bus.changes import diff as diffs
 from mesh_bus.changes.change import Change
-from mesh_bus.changes.ignoring import disposable
 from mesh_bus.changes.plan import Landing
-from mesh_bus.changes.versions import Step, has_content
+from mesh_bus.changes.versions import has_content
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError
 
@@ -31,18 +30,21 @@ def diff(home: Home, prefix: str) -> list[dict[str, Any]]:
             }
             for line in reversed(ended)
         ]
-    state, steps, moves = found
-    files = [path for path, before, after in steps if has_content(before) or has_content(after)]
+    state, shown = found
     session = record.sessions[-1] if record.sessions else ""
-    return [{"session": session, "state": state, "files": files, "diff": diffs.diff(change.contents, steps, moves)}]
+    return [{"session": session, "state": state, "files": shown.files, "diff": shown.text(change.contents)}]
 
 
 def write_out(home: Home, prefix: str, folder: Path) -> dict[str, Any]:
     record, change = _open(home, prefix)
     if not (found := _steps(record, change)):
         raise MeshError(f"Memo {record.id} has no change: no session has worked on it, or keep_days has passed.")
-    deleted = [path for path, before, after in found[1] if has_content(before) and after is None]
-    return {"folder": str(folder), "files": diffs.write_out(change.contents, found[1], folder), "deleted": deleted}
+    deleted = [path for path, before, after in found[1].steps if has_content(before) and after is None]
+    return {
+        "folder": str(folder),
+        "files": diffs.write_out(change.contents, found[1].steps, folder),
+        "deleted": deleted,
+    }
 
 
 def session_diff(home: Home, session: str) -> str:
@@ -58,13 +60,9 @@ def _open(home: Home, prefix: str) -> tuple[Record, Change]:
     return record, Change(home.change(record.id), Path(known["path"]) if known else home.change(record.id) / "no-node")
 
 
-def _steps(record: Record, change: Change) -> tuple[str, list[Step], dict[str, str]] | None:
+def _steps(record: Record, change: Change) -> tuple[str, diffs.Shown] | None:
     if change.is_saved and (record.aside or record.state == "running" or not record.landed) and not record.work:
-        steps = change.steps()
-        unseen = disposable(change, [step.path for step in steps])
-        steps = [*(step for step in steps if step.path not in unseen), *change.clashing()]
-        return "aside", sorted(steps, key=lambda step: step.path), change.moves
+        return "aside", diffs.Shown.aside(change)
     if record.landed and (landing := Landing.load(change.folder, record.landed)):
-        steps = [step for step in landing.work if step.path not in landing.disposable]
-        return "undone" if record.undone else "landed", steps, landing.moves
+        return "undone" if record.undone else "landed", landing.shown
     return None

@@ -177,6 +177,7 @@ class Dispatcher:
             "state": "running",
             "reason": f"{agent} is working on it.",
             "sessions": [*record.sessions, session],
+            "worked_in": node,
         }
         if bus.config.policy(node).oversees:  # `audit export` must know, whatever the config says by then
             facts |= {"oversees": True}

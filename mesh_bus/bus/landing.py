@@ -20,7 +20,6 @@ from mesh_bus.bus.standing import restate
 from mesh_bus.changes import in_place, origins
 from mesh_bus.changes.applying import Applying, TakenBack
 from mesh_bus.changes.change import Change
-from mesh_bus.changes.diff import diff
 from mesh_bus.changes.merging import catch_up
 from mesh_bus.changes.plan import Landing, Plan, keep_contents, next_number, plan, remark
 from mesh_bus.changes.versions import Moved, Step, Version
@@ -116,7 +115,7 @@ def _try(bus: Bus, record: Record, node: Node, stop: threading.Event | None) -> 
     own = in_place.untouched(change, record.work)
     planned = plan(change, next_number(change.folder), entry, own, mixed=sorted(record.work.keys() - set(own)))
     if why := _needs_approval(bus, record, change, planned):
-        text = diff(change.contents, planned.shown, planned.landing.moves, planned.private)[: 2 * _SHOWN]
+        text = planned.landing.shown.text(change.contents, planned.private)[: 2 * _SHOWN]
         text = without_secrets(NodeSecrets.of(change).hide(scrub(config.mesh, text)))[:_SHOWN]
         rest = f"\n[Cut here. `mesh-bus diff {record.id}` shows all of it.]" if len(text) >= _SHOWN else ""
         _hold(bus, record.id, asked, "land", why, detail=text + rest, shown=planned.fingerprint(change))
@@ -145,23 +144,26 @@ def _begin_unless_begun(change: Change, record: Record) -> None:
 
 def _take_draft(bus: Bus, record: Record, change: Change) -> None:
     """A home of format 1 has the files of a rule change in its audit."""
+    steps = []
     for file in record.draft:
         now, data = change.node().version(file["path"]), bus.store.copy(file["sha"])
         old = now and change.contents.data(now)
         if old != data and ("" if old is None else sha_of(old)) != file["replaces"]:
             raise _SetBack("clash", f"{one_line(file['path'])} has changed since the diff was shown")
-    for file in record.draft:
-        now, data = change.node().version(file["path"]), bus.store.copy(file["sha"])
         like = now or Version("file", 0o755 if data.startswith(b"#!") else 0o644)
-        change.put(Step(file["path"], now, change.contents.add(data, like)))
+        steps.append(Step(file["path"], now, change.contents.add(data, like)))
+    for step in steps:
+        change.put(step)
+    if steps:
         change.facts.checked = checks.fingerprint(bus.config, bus.config.registry.nodes[record.node or ""], change)
 
 
 def _needs_approval(bus: Bus, record: Record, change: Change, planned: Plan) -> str:
-    reasons, names = list(planned.concerns), some(planned.files) or "folders"
-    if record.type.lower() == rule_changes.TYPE and planned.shown:
+    shown = planned.landing.shown
+    reasons, names = list(planned.concerns), some(shown.files) or "folders"
+    if record.type.lower() == rule_changes.TYPE and shown.steps:
         reasons.insert(0, f"A change to {names} is drafted")
-    elif bus.config.policy(record.node or "").land == "ask" and planned.shown:
+    elif bus.config.policy(record.node or "").land == "ask" and shown.steps:
         reasons.append(f"Its change to {names} is ready, and {record.node} has `land: ask`")
     if not reasons or record.draft or record.cleared == planned.fingerprint(change):
         return ""
@@ -263,7 +265,7 @@ def _landed(bus: Bus, record: Record, landing: Landing) -> None:
         landing=landing.number,
         said=said,
     )
-    bus.store.record("landed", record.id, node, commit=owed, landed=landing.number, undone=False)
+    bus.store.record("landed", record.id, node, commit=owed, landed=landing.number, landed_in=node, undone=False)
 
 
 def _undone(bus: Bus, record: Record, landing: Landing) -> None:

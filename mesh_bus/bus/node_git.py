@@ -7,7 +7,7 @@ from mesh_bus.audit.totals import Commit
 from mesh_bus.bus.bus import Bus
 from mesh_bus.changes import in_place
 from mesh_bus.changes.applying import Applying
-from mesh_bus.changes.committing import Committed, commit_landing
+from mesh_bus.changes.committing import Committed, OtherBranch, commit_landing
 from mesh_bus.changes.plan import Landing, remark
 from mesh_bus.changes.reverting import revert_uncommitted
 from mesh_bus.config.registry import Node
@@ -43,6 +43,8 @@ def commit(bus: Bus, name: str) -> None:
         except (GitError, OSError) as error:
             if str(error) != last_problem:
                 _record(bus, "commit_delayed", memo, name, problem=str(error))
+            if isinstance(error, OtherBranch):
+                continue
             return
         with bus.transaction():
             record = bus.ledger.get(memo)

@@ -128,9 +128,9 @@ def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, de
     elif ending.kind == "confirm":
         restate(bus, record, holds={"confirm": detail}, detail=ending.shown, call=ending.call)
     else:
-        handover = (
-            [f"An earlier session by {agent} ended. {detail.rstrip('.')}; {files_note}."] if outcome.acted else []
-        )
+        # The words for a clash are the operator's. The agent is shown the clash itself.
+        cause = "Its edits clashed with the operator's" if ending.kind == "clash" else detail.rstrip(".")
+        handover = [f"An earlier session by {agent} ended. {cause}; {files_note}."] if outcome.acted else []
         why = one_line(detail, 500).rstrip(".") + (f"; {files_note}" if ending.kind == "interrupted" else "")
         task = bus.config.task(record.type)
         again = ending.kind == "deferred" or (ending.kind == "interrupted" and task and task.idempotent)

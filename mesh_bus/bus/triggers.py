@@ -222,6 +222,9 @@ def _restore(bus: Bus, record: Record) -> None:
     if record.state in CLOSED:
         facts |= {"approval": None, "early": False, "original": bus.store.keep(data), "holds": {}}
         facts |= {"granted": False, "call": None, "draft": [], "finished": "", "cleared": "", "delay": ""}
+    if record.state == "rejected" and record.sessions:
+        news = f"The operator had turned this memo down, and has now reopened it. {record.reason}"
+        facts["handover"] = [*record.handover, f"{news} Look at the files again, and mend what that is about."]
     facts = {"holds": setbacks(record), **facts}
     bus.store.record(
         "reopened", record.id, record.node, by=operator(), state="waiting", sha=bus.store.keep(data), **facts

@@ -5,13 +5,12 @@ from typing import Any
 
 from mesh_bus.audit import reading
 from mesh_bus.audit.record import CLOSED, Record
-from mesh_bus.bus import landing, node_git, views
+from mesh_bus.bus import aside, landing, node_git, views
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.triggers import opened, operator
 from mesh_bus.changes.applying import TakenBack
 from mesh_bus.changes.plan import Landing, keep_contents, next_number, remark
 from mesh_bus.changes.undoing import plan_undo
-from mesh_bus.changes.versions import has_content
 from mesh_bus.config.home import Home
 from mesh_bus.config.registry import Node
 from mesh_bus.errors import MeshError
@@ -38,10 +37,9 @@ def undo(home: Home, memo: str) -> dict[str, Any]:
         story = [
             each for each in reading.newest_first(home.audit, record.id, record.first) if each["memo"] == record.id
         ]
-        steps = [step for step in done.work if step.path not in done.disposable]
         return {
             **views.row(record, bus.totals, daemon_up=True),
-            "files": [step.path for step in steps if has_content(step.before) or has_content(step.after)],
+            "files": done.shown.files,
             "commit": story[0].get("revision"),
             "not_undone": _beyond_undoing(bus, story[::-1]),
         }
@@ -57,9 +55,8 @@ def _undo(bus: Bus, node: Node, memo: str) -> Landing:
         raise MeshError(
             f"The copies for memo {memo} are gone from .run/, where they stay for keep_days ({days:g}). Use git."
         )
-    entry = Progress(
-        f"Undone: {landing.title(record)}", f"The change of memo {memo} was taken back.", operator(), landing.today(bus)
-    )
+    notes = f"The change of memo {memo} was taken back by {operator()}."
+    entry = Progress(f"Undone: {landing.title(record)}", notes, "mesh-bus", landing.today(bus))
     planned = plan_undo(change, landed, next_number(change.folder), entry)
     planned.by, planned.remark = operator(), remark(planned, planned.no_commit)
     keep_contents(change, planned)
@@ -77,6 +74,8 @@ def _require_undoable(bus: Bus, record: Record) -> None:
     if not record.landed:
         why = "It was finished by hand or by an earlier version: use git." if record.state == "done" else record.reason
         raise MeshError(f"No change of memo {record.id} has landed, so there is nothing to undo. {why}")
+    if not aside.is_still(bus, record.landed_in, record.node):
+        raise MeshError(f"Memo {record.id} landed in {record.landed_in}, and has gone to another node since. Use git.")
     if record.undone:
         raise MeshError(f"Memo {record.id} is already undone. `mesh-bus reopen {record.id}` has it worked again.")
     if record.state == "running" or (record.state not in CLOSED and record.is_finished):

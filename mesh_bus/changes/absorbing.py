@@ -8,13 +8,13 @@ from mesh_bus import disk
 from mesh_bus.changes.change import Change
 from mesh_bus.changes.ignoring import has_disposable_name
 from mesh_bus.changes.stage import Difference, Stage
-from mesh_bus.changes.start import Notice, Start
+from mesh_bus.changes.start import Command, Notice, Start
 from mesh_bus.changes.versions import UNKNOWN, Tree, Version, link_or_copy, unchanged_since
 from mesh_bus.sandbox.nofollow import remove_tree
 
 
-def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: Mapping[str, int]) -> None:
-    """`noticed` and `seen_until` are what was learned, by path, while the processes ran."""
+def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: Mapping[str, int], typed: bytes) -> None:
+    """`noticed` and `seen_until` are what was learned, by path, while the `typed` commands ran."""
     change = stage.change
     found = [each for each in stage.differences(at_rest=True) if not _is_in_a_repos_own(change, each.path)]
     kept = {each.path: each.status for each in found if each.status and _can_land(each.status)}
@@ -27,8 +27,8 @@ def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: M
 
     staged, facts = Tree(stage.written, change.contents), change.facts
     new = [path for path in files if path not in facts.bases]
-    written = {path: UNKNOWN if has_disposable_name(path) else staged.version(path) or UNKNOWN for path in new}
-    bases = start.bases(written, noticed, stage.opened_ns)
+    written = {path: UNKNOWN if start.is_disposable(path) else staged.version(path) or UNKNOWN for path in new}
+    bases = start.bases(written, noticed, Command(stage.opened_ns, typed))
     deleted_bases = start.deleted_bases(
         {path: until for path, until in gone.items() if path not in facts.bases},
         noticed,
@@ -39,24 +39,29 @@ def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: M
         if base and base.kind != "other" and (base != UNKNOWN or path in named):
             bases[path] = base
     for path, base in bases.items():
-        if not has_disposable_name(path):
+        if not start.is_disposable(path):
             change.contents.keep_text(base)
     facts.bases |= bases
 
     _delete(change, [path for path in gone if path not in kept])
     _make_folders(change, {path: status for path, status in kept.items() if path not in files}, stage.opened_ns)
     _link(stage, {path: bases.get(path) is not None and bases[path] == written.get(path) for path in files})
-    note_work(change, [*gone, *files])
+    note_work(start, [*gone, *files])
     change.save()
 
 
-def note_work(change: Change, paths: list[str]) -> None:
-    """The agent has written or deleted these. That settles a clash there, and one at a path that is no more."""
-    facts = change.facts
-    if touched := {path for path in paths if not has_disposable_name(path)}:
-        facts.traced, node = False, change.node()
+def note_work(start: Start, paths: list[str]) -> None:
+    """The agent has written or deleted these, which settles a clash there.
+
+    An edit of a file that the operator has removed cannot be made again. After other work the memo may finish
+    without it, and its reason then says so.
+    """
+    facts, node = start.change.facts, start.change.node()
+    if touched := {path for path in paths if not start.is_disposable(path)}:
+        facts.traced = False
+        left = {path: clash for path, clash in facts.clashes.items() if path not in touched}
         facts.clashes = {
-            path: each for path, each in facts.clashes.items() if path not in touched and node.status(path)
+            path: each if node.status(path) else each._replace(blocks=False) for path, each in left.items()
         }
 
 

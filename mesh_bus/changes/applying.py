@@ -56,7 +56,8 @@ class Applying:
         folders = {self._scratch(step.path) for step in self.landing.steps} if self._main.exists() else set()
         for folder in folders:
             for old in folder.glob("*.old"):
-                self.change.contents.take(old)
+                if not (self.landing.undoes and self.landing.steps[int(old.stem)].path in self.landing.disposable):
+                    self.change.contents.take(old)
         self.change.contents.sync()
         for marker in (_FORWARD, _BACK):  # first, since a new file that is gone counts as put in place
             (self._main / marker).unlink(missing_ok=True)
@@ -113,9 +114,12 @@ class Applying:
         node = self.change.node()
         for number, step in self._order:
             file, new, old = self._names(number, step)
-            if has_content(step.after) and not os.path.lexists(new):
-                continue  # it has been put in place
             now = node.version(step.path)
+            is_placed = not os.path.lexists(new) if has_content(step.after) else os.path.lexists(old)
+            if is_placed and now == step.before and step.path not in self.landing.disposable:
+                raise Moved(f"{step.path} was put back after a crash")
+            if is_placed and has_content(step.after):
+                continue
             folder = step.path.rpartition("/")[0]
             try:
                 if step.after and folder and not node.is_folder(folder):

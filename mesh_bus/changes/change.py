@@ -52,6 +52,7 @@ class Facts:
     origins: dict[str, Origin] = field(default_factory=dict)
     traced: bool = True  # the origins are up to date
     clashes: dict[str, Clash] = field(default_factory=dict)
+    mixed: set[str] = field(default_factory=set)  # folders in which the operator has installed the same packages
     surveyed: set[str] = field(default_factory=set)  # protected, besides the protected names
     checked: str = ""  # a fingerprint of the change on which the node's checks last passed
 

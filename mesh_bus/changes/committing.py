@@ -23,6 +23,10 @@ from mesh_bus.nodes import progress
 Files = dict[str, Version | None]
 
 
+class OtherBranch(GitError):
+    """The commit waits for its branch, which holds up none on another."""
+
+
 class Committed(NamedTuple):
     revision: str | None = None
     why_not: str = ""
@@ -40,8 +44,8 @@ class _Built:
 def commit_landing(change: Change, landing: Landing, as_they_are: Collection[str], message: str) -> Committed:
     """`as_they_are` are further files, such as the memo. Raises GitError if the commit cannot be made now."""
     committed = _commit(change, landing, as_they_are, message)
-    if landing.made and not committed.revision:
-        landing.made = []
+    if not committed.revision and (landing.made or landing.no_commit != committed.why_not) and landing.number:
+        landing.made, landing.no_commit = [], committed.why_not
         landing.save(change.folder)
     return committed
 
@@ -62,20 +66,27 @@ def _commit(change: Change, landing: Landing, as_they_are: Collection[str], mess
         return Committed(why_not=f"{change.root} has lost the git repo that it was in")
     commit.require_idle(repo.top, repo.git_dir)
     ref, parent, parent_tree = commit.head(repo.top)
-    if landing.branch and ref != f"refs/heads/{landing.branch}":
-        raise GitError(f"The files landed on the branch {landing.branch}, and {repo.top} is on another. Switch back.")
+    wanted = f"refs/heads/{landing.branch}"
+    # A branch that is gone has been renamed or merged, and the files are still here.
+    if landing.branch and ref != wanted and git(repo.top, "rev-parse", "--quiet", "--verify", wanted, ok=(0, 1)):
+        raise OtherBranch(
+            f"The files landed on the branch {landing.branch}, and {repo.top} is on another. Switch back."
+        )
     note = _note(change, landing)
     if (built := load(_Built, note)) and parent and is_ancestor(repo.top, built.commit, parent):
         _finish_index(repo, built)
         return Committed(built.commit)
     if _is_gone(change, landing):
-        return Committed(why_not="they were taken back before the commit could be made")
+        return Committed(why_not="you took some of them back while the commit had to wait")
 
     node = change.node()
     extra = [Step(path, None, content_of(node.version(path))) for path in as_they_are]
     diaries = [Step(path, None, None) for path in (landing.state, landing.history) if path]
     ignored = ignored_paths(change, repo, [*extra, *diaries])
-    edits = [*landing.edits, *(Edit(path, path, None, now) for path, _, now in extra if path not in ignored)]
+    edits = [
+        *_still_due(change, repo, landing, parent),
+        *(Edit(path, path, None, now) for path, _, now in extra if path not in ignored),
+    ]
     paths = {*(path for edit in edits for path in edit[:2]), *(step.path for step in diaries)}
     tracked = Tracked(repo, change.contents, paths, parent)
     separation = Separation(tracked, edits)
@@ -132,10 +143,19 @@ def _stored(tracked: Tracked, path: str, version: Version, separation: Separatio
 
 
 def _is_gone(change: Change, landing: Landing) -> bool:
-    """Whether the operator has stashed or reset all of it, while the commit had to wait."""
+    """Whether the operator has stashed or reset any of it, while the commit had to wait."""
     node, edited = change.node(), {edit.path for edit in landing.edits}
     steps = [step for step in landing.steps if step.path in edited]
-    return bool(steps) and all(node.version(step.path) == step.before for step in steps)
+    return any(node.version(step.path) == step.before for step in steps)
+
+
+def _still_due(change: Change, repo: Repo, landing: Landing, head: str) -> list[Edit]:
+    """A file that the landing added, moved or deleted, and that the operator has committed since, stays as it is."""
+    if head == landing.head:
+        return landing.edits
+    whole = {edit.path for edit in landing.edits if not (edit.before and edit.after) or edit.source != edit.path}
+    then, now = (Tracked(repo, change.contents, whole, revision).head for revision in (landing.head, head))
+    return [edit for edit in landing.edits if then.get(edit.path) == now.get(edit.path)]
 
 
 def _note_made(change: Change, landing: Landing, separation: Separation, for_head: Files) -> None:

@@ -1,17 +1,20 @@
 """What a change does that needs the operator's approval."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from mesh_bus import disk
 from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change
-from mesh_bus.changes.diaries import DIARIES, is_stamp
-from mesh_bus.changes.ignoring import MARKERS
+from mesh_bus.changes.diaries import DIARIES, has_only_own_edits, is_stamp
+from mesh_bus.changes.ignoring import is_marker
 from mesh_bus.changes.separating import Separation
-from mesh_bus.changes.versions import Contents, Step, Version, content_of, has_content, name_of
+from mesh_bus.changes.versions import Contents, Step, Version, content_of, has_content, name_of, opened
 from mesh_bus.nodes.gathered import loses_most
 from mesh_bus.nodes.leaks import is_secret_file
 from mesh_bus.sandbox import protected
+from mesh_bus.secrets import in_setting
 from mesh_bus.text import decode, some
 
 
@@ -22,7 +25,10 @@ def concerns(
     guarded = [step.path for step in work if is_guarded(change, step)]
     deleted, dropped = _losses(change, work, unknown, separation)
     wiped = [step.path for step in work if _is_wiped(change, step)]
+    replaced = (path for path, before, _ in work if before and before.kind == "file")
+    in_use = [path for path in replaced if _is_in_use(change, path)]
     found = (
+        (in_use, "A running program has {} open, and what it writes after the landing would be lost"),
         (wiped, "It takes out most of what {} has gathered"),
         (guarded, "It touches protected files ({})"),
         (deleted, "It deletes content that git cannot give back ({})"),
@@ -38,8 +44,17 @@ def is_guarded(change: Change, step: Step) -> bool:
     if protected.covers(change.facts.surveyed, path) or protected.leads_to(change.facts.surveyed, path):
         return True
     # It would let later changes delete what is in the operator's folder unasked.
-    is_marker = name_of(path) in MARKERS and "/" in path and change.node().is_folder(path.rpartition("/")[0])
-    return (is_marker and not before) or changes_filters(change.contents, step)
+    marks = not before and is_marker(path) and change.node().is_folder(path.rpartition("/")[0])
+    return marks or changes_filters(change.contents, step)
+
+
+def _is_in_use(change: Change, path: str) -> bool:
+    """A landing gives a name to a new file, and a server with its database open would go on with the old one."""
+    try:
+        with opened(change.root / path) as stream:
+            return bool(disk.has_writers(stream.fileno()))
+    except OSError:
+        return False
 
 
 def _is_wiped(change: Change, step: Step) -> bool:
@@ -78,6 +93,8 @@ def _losses(
             deleted += [path] * _is_overwritten(contents, path, before, successor)
         elif separation:
             edited.append((path, before, successor, committed))
+        elif is_secret_file(path) or successor.size * 2 < before.size:
+            deleted += [path] * _is_overwritten(contents, path, before, successor)
     arrived = _arrived(contents, work) if edited else set()
     return deleted, [each[0] for each in edited if separation and _drops_work(separation, arrived, *each)]
 
@@ -86,9 +103,23 @@ def _is_overwritten(contents: Contents, path: str, before: Version, after: Versi
     """Editing an ignored file is ordinary work. Leaving nothing of it is not."""
     old, new = (lines.counted(contents.text(version)) for version in (before, after))
     if is_secret_file(path):
-        names = [{line.partition(b"=")[0] for line in each if not line.startswith(b"#")} for each in (old, new)]
-        return not old or not names[0] <= names[1]
-    return len(old) >= 3 and not old & new if old else after.size * 2 < before.size
+        was, now = _settings(old), _settings(new)
+        return not old or any(_is_lost(name, value, now.get(name)) for name, value in was.items())
+    if old:
+        return len(old) >= 3 and not old & new
+    # A database that is made anew can be as large as one that has rows.
+    sizes = [len(zlib.compress(data, 1)) for each in (before, after) if (data := contents.data(each)) is not None]
+    return after.size * 2 < before.size or (len(sizes) == 2 and sizes[1] * 2 < sizes[0])
+
+
+def _settings(text: Iterable[bytes]) -> dict[str, str]:
+    parts = (line.decode(errors="replace").partition("=") for line in text if not line.startswith(b"#"))
+    return {name.strip(): value.strip(" \t'\"") for name, _, value in parts}
+
+
+def _is_lost(name: str, value: str, now: str | None) -> bool:
+    """Whether a setting is taken out or emptied, or a secret in it replaced."""
+    return now is None or bool(value and not now) or any(secret not in now for secret in in_setting(name, value))
 
 
 def _arrived(contents: Contents, work: Iterable[Step]) -> set[bytes]:
@@ -111,6 +142,8 @@ def _drops_work(
     texts = [separation.contents.text(version) if version else b"" for version in (before, after, committed)]
     if None in texts:
         return True
+    if has_only_own_edits(path, texts[0], texts[2]):
+        return False
     old, new, head = map(lines.counted, texts)
     come, theirs = new - old, old - head
     lost = [line for line in theirs & (old - new) if not (path in DIARIES and is_stamp(line))]

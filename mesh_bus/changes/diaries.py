@@ -4,6 +4,7 @@ import re
 
 from mesh_bus.changes import lines
 from mesh_bus.changes.lines import Choice, Hunk
+from mesh_bus.nodes.progress import without_own_entries
 from mesh_bus.nodes.sections import Layout
 from mesh_bus.nodes.stamps import stamps
 from mesh_bus.nodes.state import PLACES
@@ -15,6 +16,14 @@ _LABEL = re.compile(rb"(?i)last.?(updated?|agent|activity|modified)|updated( at)
 def is_stamp(line: bytes) -> bool:
     """Whether the bus may have written this line's value. A line with a remark is the operator's work."""
     return bool(_LABEL.search(line) and stamps(Layout(line.decode(errors="replace"))))
+
+
+def has_only_own_edits(path: str, text: bytes | None, committed: bytes | None) -> bool:
+    """Whether all that is uncommitted in it is the bus's, from landings that made no commit."""
+    if path not in DIARIES or not (text and committed):
+        return False
+    now, was = (lines.counted(without_own_entries(each)) for each in (text, committed))
+    return all(is_stamp(line) or line == b"## Recent Progress" for line in (now - was) + (was - now))
 
 
 def entries_never_clash(other: Hunk, own: Hunk) -> Choice:

@@ -6,13 +6,47 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from mesh_bus.changes import lines
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.ignoring import Sorted, installed_in, sort_out
 from mesh_bus.changes.versions import Contents, Step, Version, content_of, folders_of, has_content, is_folder, is_text
-from mesh_bus.errors import MeshError
+from mesh_bus.errors import GitError, MeshError
 from mesh_bus.nodes.leaks import is_secret_file
 from mesh_bus.text import one_line
 
-_FILE_BYTES = 500_000  # difflib's time grows with the square of a file's lines
+_FILE_BYTES = 500_000
+_FEW_LINES = 500  # difflib needs no process, but its time grows with the square of a file's lines
+
+
+class Shown(NamedTuple):
+    """What a person is shown of a change."""
+
+    steps: list[Step]
+    moves: Mapping[str, str]
+    disposable: Collection[str]
+
+    @classmethod
+    def aside(cls, change: Change) -> "Shown":
+        try:
+            found = sort_out(change)
+        except GitError:
+            found = Sorted(change.steps(), frozenset(), frozenset())
+        return cls(
+            sorted([*found.work, *change.clashing()], key=lambda step: step.path), change.moves, found.disposable
+        )
+
+    @property
+    def files(self) -> list[str]:
+        return [path for path, before, after in self.steps if has_content(before) or has_content(after)]
+
+    def text(self, contents: Contents, private: Collection[str] = ()) -> str:
+        packages = sorted(installed_in(self.disposable).items())
+        counts = (
+            f"{one_line(folder, 1000)}/: installed packages change ({count:,} paths)\n" for folder, count in packages
+        )
+        return diff(contents, self.steps, self.moves, private) + "".join(counts)
 
 
 def diff(
@@ -51,12 +85,44 @@ def _file(
     if before and after and before[::2] == after[::2]:
         return
     sides = [_side(contents, version) for version in (before, after)]
-    if why := "not shown, since it may be private" if hidden else next((s for s in sides if isinstance(s, str)), ""):
+    old, new = sides
+    if hidden or isinstance(old, str) or isinstance(new, str):
+        why = "not shown, since it may be private" if hidden else old if isinstance(old, str) else new
         yield f"{name}: {verb}; {why}"
-        return
-    names = ("/dev/null" if before is None else f"a/{old_name}", "/dev/null" if after is None else f"b/{name}")
-    hunks = list(difflib.unified_diff(sides[0], sides[1], *names, lineterm=""))
-    yield from hunks or [f"{name}: {verb}; {'only its line ends differ' if before and after else 'empty'}"]
+    elif old == new:
+        yield f"{name}: {verb}; {'only its line ends differ' if before and after else 'empty'}"
+    else:
+        yield "--- /dev/null" if before is None else f"--- a/{old_name}"
+        yield "+++ /dev/null" if after is None else f"+++ b/{name}"
+        yield from _hunks(old, new, context=3)
+
+
+class _LongFiles(difflib.SequenceMatcher[str]):
+    """Git finds the differences, and difflib only groups them."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        super().__init__()
+        self._old, self._new = ([line.encode() for line in side] for side in (old, new))
+
+    def get_opcodes(self) -> list[Any]:
+        found, old_end, new_end = [], 0, 0
+        for start, gone, at, come in lines.spans(self._old, self._new):
+            found += [("equal", old_end, start, new_end, at), ("replace", start, start + gone, at, at + come)]
+            old_end, new_end = start + gone, at + come
+        return [*found, ("equal", old_end, len(self._old), new_end, len(self._new))]
+
+
+def _hunks(old: list[str], new: list[str], context: int) -> Iterator[str]:
+    matcher = difflib.SequenceMatcher(None, old, new) if min(len(old), len(new)) <= _FEW_LINES else _LongFiles(old, new)
+    for group in matcher.get_grouped_opcodes(context):
+        yield f"@@ -{_range(group[0][1], group[-1][2])} +{_range(group[0][3], group[-1][4])} @@"
+        for kind, start, end, at, until in group:
+            yield from (f"{' ' if kind == 'equal' else '-'}{line}" for line in old[start:end])
+            yield from (f"+{line}" for line in new[at:until] if kind != "equal")
+
+
+def _range(start: int, end: int) -> str:
+    return f"{end}" if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
 def _side(contents: Contents, version: Version | None) -> list[str] | str:
@@ -78,7 +144,7 @@ def fingerprint(contents: Contents, steps: Sequence[Step], *more: object) -> str
     for path, before, after in steps:
         old, new = _side(contents, content_of(before)), _side(contents, content_of(after))
         if before and after and isinstance(old, list) and isinstance(new, list):
-            edits = [line for line in difflib.unified_diff(old, new, n=0) if not line.startswith("@@")]
+            edits = [line for line in _hunks(old, new, context=0) if not line.startswith("@@")]
             facts.append([path, before[:2], after[:2], edits or after.key])
         else:
             facts.append([path, before, after])

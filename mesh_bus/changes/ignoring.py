@@ -1,6 +1,8 @@
 """Which of a change's paths git ignores, and which of those are disposable: made by a tool that can make them again."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -13,9 +15,11 @@ DISPOSABLE = frozenset(
     {"node_modules", "bower_components", ".pnpm-store", ".next", ".nuxt", ".svelte-kit", ".astro", ".turbo", ".vite"}
     | {".parcel-cache", ".nyc_output", ".eslintcache", ".sass-cache", ".gradle", ".terraform", ".DS_Store"}
     | {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".coverage"}
-    | {"htmlcov", ".ipynb_checkpoints", ".phpunit.result.cache"}
+    | {"htmlcov", ".ipynb_checkpoints", ".phpunit.result.cache", "coverage.xml", "lcov.info"}
 )
-MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")  # make their folder disposable
+_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
+_COVERAGE_REPORTS = ("lcov.info", "coverage-final.json", "clover.xml", "cobertura-coverage.xml", ".resultset.json")
+_PACKAGES = re.compile(r"(?:^|.*?/)node_modules(?=/(?!\.cache|\.vite))|.*?(?=/lib/python[^/]*/site-packages/)")
 _SUFFIXES = (".pyc", ".egg-info", ".tsbuildinfo")
 _BYTECODE = "__pycache__"  # Python writes it unasked, so it counts as ignored where a .gitignore forgets it
 _RULES = ".gitignore"
@@ -23,6 +27,22 @@ _RULES = ".gitignore"
 
 def has_disposable_name(path: str) -> bool:
     return any(name in DISPOSABLE or name.endswith(_SUFFIXES) for name in path.split("/"))
+
+
+def markers_for(folder: str) -> tuple[str, ...]:
+    """The files that make a folder disposable."""
+    return (*_MARKERS, *_COVERAGE_REPORTS) if name_of(folder) == "coverage" else _MARKERS
+
+
+def is_marker(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return bool(folder) and name in markers_for(folder)
+
+
+def installed_in(paths: Iterable[str]) -> Counter[str]:
+    """How many of these disposable files belong to packages, by their node_modules or virtual environment."""
+    own = (path for path in paths if _BYTECODE not in path and not name_of(path).startswith("."))
+    return Counter(found[0] for path in own if (found := _PACKAGES.match(path)))
 
 
 @dataclass(frozen=True)
@@ -44,10 +64,14 @@ def sort_out(change: Change) -> Sorted:
     steps, repo = change.steps(), change.repo
     known: Sorted | None = change.cache.get("sorted")
     if known is None or known.steps != steps:
-        ignored = ignored_paths(change, repo, steps) if repo else set()
-        candidates = [step.path for step in steps if step.path in ignored or change.facts.prefix is None]
-        known = change.cache["sorted"] = Sorted(steps, frozenset(ignored), frozenset(disposable(change, candidates)))
+        known = change.cache["sorted"] = sort_steps(change, repo, steps, has_git=change.facts.prefix is not None)
     return known
+
+
+def sort_steps(change: Change, repo: Repo | None, steps: Sequence[Step], *, has_git: bool) -> Sorted:
+    ignored = ignored_paths(change, repo, steps) if repo else set()
+    candidates = [step.path for step in steps if step.path in ignored or not has_git]
+    return Sorted(steps, frozenset(ignored), frozenset(disposable(change, candidates)))
 
 
 def disposable(change: Change, paths: Collection[str]) -> set[str]:
@@ -57,7 +81,7 @@ def disposable(change: Change, paths: Collection[str]) -> set[str]:
     def is_marked(folder: str) -> bool:
         # A session cannot make the operator's folder disposable by putting a marker in it.
         tree = node if node.status(folder) else written
-        here = any(tree.status(f"{folder}/{marker}") for marker in MARKERS)
+        here = any(tree.status(f"{folder}/{marker}") for marker in markers_for(folder))
         return here or ("/" in folder and is_marked(folder.rpartition("/")[0]))
 
     def is_in_marked(path: str) -> bool:

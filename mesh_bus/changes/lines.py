@@ -6,6 +6,7 @@ import tempfile
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from mesh_bus.git.run import git
 
 _HEADER = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _WORD = re.compile(rb"[\w\x80-\xff]+")
+_TOKEN = re.compile(rb"[\w\x80-\xff]+|\S")
 
 
 class Hunk(NamedTuple):
@@ -52,19 +54,34 @@ def with_words(data: bytes, replaced: dict[bytes, bytes]) -> bytes:
 
 def hunks(base: Sequence[bytes], other: Sequence[bytes]) -> Iterator[Hunk]:
     """Where as many lines come as go, each line is a hunk of its own."""
+    for start, gone, at, come in spans(base, other):
+        if gone == come:
+            changed = (n for n in range(gone) if base[start + n] != other[at + n])
+            yield from (Hunk(start + n, start + n + 1, (base[start + n],), (other[at + n],)) for n in changed)
+        else:
+            yield Hunk(start, start + gone, tuple(base[start : start + gone]), tuple(other[at : at + come]))
+
+
+def spans(base: Sequence[bytes], other: Sequence[bytes]) -> list[tuple[int, int, int, int]]:
+    """For each place where they differ: its start and length in the base, and the same in the other."""
+    above = _shared_lines(base, other)
+    below = _shared_lines(base[above:][::-1], other[above:][::-1])
+    old, new = base[above : len(base) - below], other[above : len(other) - below]
+    edges = {*base[max(above - 1, 0) : above], *base[len(base) - below :][:1]}
+    if set(old).isdisjoint(new) and edges.isdisjoint((*old, *new)):  # there is only one way to read it
+        return [(above, len(old), above, len(new))] if old or new else []
     with tempfile.TemporaryDirectory() as scratch:
         for name, lines in (("base", base), ("other", other)):
             Path(scratch, name).write_bytes(b"".join(line + b"\n" for line in lines))
         env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull}
         options = ("--no-index", "--text", "--unified=0", "--histogram")
         output = git(Path(scratch), "diff", *options, "base", "other", env=env, ok=(0, 1))
-    for header in _HEADER.finditer(output):
-        (start, gone), (at, come) = _span(header[1], header[2]), _span(header[3], header[4])
-        if gone == come:
-            changed = (n for n in range(gone) if base[start + n] != other[at + n])
-            yield from (Hunk(start + n, start + n + 1, (base[start + n],), (other[at + n],)) for n in changed)
-        else:
-            yield Hunk(start, start + gone, tuple(base[start : start + gone]), tuple(other[at : at + come]))
+    return [(*_span(header[1], header[2]), *_span(header[3], header[4])) for header in _HEADER.finditer(output)]
+
+
+def _shared_lines(one: Sequence[bytes], other: Sequence[bytes]) -> int:
+    differing = (number for number, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(one), len(other)))
 
 
 def _span(first: bytes, length: bytes | None) -> tuple[int, int]:
@@ -138,3 +155,27 @@ def holds_edit(old: bytes, new: bytes, text: bytes) -> bool:
         return merged == text
     kept = all(has[line] >= now[line] for line in added) and all(has[line] <= now[line] for line in removed)
     return kept and bool(added)
+
+
+def edits_further(old: bytes, new: bytes, text: bytes, typed: bytes) -> bool:
+    """Whether a program made the text from `new`, changing words in lines that `old` does not have.
+
+    A line that is spelt out in the `typed` command may be from the agent's memory of `old`.
+    """
+    was, now, has = counted(old), counted(new), counted(text)
+    added, removed = now - was, was - now
+    if any(has[line] > now[line] for line in removed):
+        return False
+    for hunk in hunks(split(new), split(text)):
+        if not added.keys().isdisjoint(map(bytes.strip, hunk.old)):
+            if len(hunk.old) != len(hunk.lines) or (line := hunk.lines[0].strip()) in typed:
+                return False
+            rivals = (_likeness(line, each) for each in islice(removed, 200))
+            if (likeness := _likeness(line, hunk.old[0])) < 0.5 or any(rival >= likeness for rival in rivals):
+                return False
+    return True
+
+
+def _likeness(one: bytes, other: bytes) -> float:
+    ones, others = Counter(_TOKEN.findall(one)), Counter(_TOKEN.findall(other))
+    return (ones & others).total() / max(ones.total(), others.total(), 1)

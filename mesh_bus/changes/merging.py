@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change, Clash
 from mesh_bus.changes.diaries import DIARIES, entries_never_clash, with_own_stamps
-from mesh_bus.changes.ignoring import sort_out
+from mesh_bus.changes.ignoring import installed_in, sort_out
 from mesh_bus.changes.versions import Contents, Step, Tree, Version, folders_of, has_content, is_folder
 
 
@@ -22,6 +22,8 @@ def catch_up(change: Change) -> list[str]:
     idle = {path for path, base in facts.bases.items() if path not in old and has_content(base)}
     if steps == found.steps and not idle:
         return []
+    overwritten = (path for path in found.disposable & new.keys() if new[path].before != old[path].before)
+    facts.mixed.update(installed_in(path for path in overwritten if not is_folder(new[path].before)))
     for path in clashing:
         if has_content(after := old[path].after) and after:
             change.contents.keep(after)

@@ -7,7 +7,7 @@ from itertools import islice
 
 from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change, Origin
-from mesh_bus.changes.ignoring import disposable, has_disposable_name, sort_out
+from mesh_bus.changes.ignoring import Sorted, disposable, has_disposable_name, sort_out
 from mesh_bus.changes.start import Start
 from mesh_bus.changes.versions import Contents, Step, Version, content_of, name_of, opened
 from mesh_bus.git import blobs, state
@@ -37,15 +37,16 @@ def trace(change: Change, start: Start | None = None) -> None:
     left = {
         path: Origin(path, before, moved=True, ignored=path in found.ignored)
         for path, step in work.items()
-        if (before := content_of(step.before))
+        if (before := content_of(step.before)) and (before.size or path not in arrived)
     }
+    origins |= _out_of_disposable(change, found, _without(arrived, origins))
     origins |= _same(_without(arrived, origins), left.values())
     gone = (origin for path, origin in left.items() if path not in arrived)
     taken = {origin.path for origin in origins.values()}
     origins |= _alike(contents, _new(work, arrived, origins), [each for each in gone if each.path not in taken])
     rest = {path: version for path, version in _without(arrived, origins).items() if path not in found.ignored}
     if rest and (repo := change.repo):
-        origins |= _copies(change, repo, rest, _new(work, rest, {}), start)
+        origins |= _copies(change, repo, rest, _new(work, rest, {}), _replaced(contents, work, rest), start)
     # A copy of a file that the change had already edited or moved comes from where that one does.
     earlier = {path: origins.get(path) or left[path] for path in arrived if path in origins or path in left}
     edited = [Origin(path, arrived[path], moved=False, ignored=False) for path in earlier]
@@ -65,6 +66,23 @@ def _without(versions: Mapping[str, Version], known: Collection[str]) -> dict[st
 
 def _new(work: Mapping[str, Step], versions: Mapping[str, Version], known: Collection[str]) -> dict[str, Version]:
     return {path: version for path, version in _without(versions, known).items() if not content_of(work[path].before)}
+
+
+def _replaced(contents: Contents, work: Mapping[str, Step], versions: Mapping[str, Version]) -> dict[str, Version]:
+    """The files that were there, and most of whose content is new."""
+
+    def is_replaced(path: str) -> bool:
+        old, new = (lines.counted(contents.text(version)) for version in work[path][1:])
+        return (new - old).total() * 2 >= new.total()
+
+    return {path: version for path, version in versions.items() if content_of(work[path].before) and is_replaced(path)}
+
+
+def _out_of_disposable(change: Change, found: Sorted, arrived: Mapping[str, Version]) -> dict[str, Origin]:
+    """A node_modules that moves with its folder may no longer be ignored there. It is not committed all the same."""
+    wanted = {path: arrived[path] for path in disposable(change, arrived.keys() - found.ignored)}
+    gone = (step for step in found.steps if wanted and step.path in found.disposable and not step.after)
+    return _same(wanted, (Origin(path, was, moved=True, ignored=True) for path, was, _ in gone if was and was.key))
 
 
 def _one_move_each(origins: Mapping[str, Origin], arrived: Collection[str], left: Collection[str]) -> dict[str, Origin]:
@@ -92,7 +110,7 @@ def _same(wanted: Mapping[str, Version], sources: Iterable[Origin]) -> dict[str,
     for path, version in wanted.items():
         endings = (ending for ending in _endings(path) if ending or version.size >= _SHORTEST_COPY)
         matches = (each for ending in endings for each in by_ending.get((version.key, ending), ()))
-        if match := next((each for each in matches if each.path != path and each.version.kind == version.kind), None):
+        if match := next((each for each in matches if each.path != path and _may_be(each, version)), None):
             found[path] = match
     # A short file under a new name is still a move, if nothing else has taken its source.
     taken = {origin.path for origin in found.values()}
@@ -102,6 +120,11 @@ def _same(wanted: Mapping[str, Version], sources: Iterable[Origin]) -> dict[str,
             found[path] = match
             taken.add(match.path)
     return found
+
+
+def _may_be(source: Origin, version: Version) -> bool:
+    """An empty file is no copy of another."""
+    return source.version.kind == version.kind and bool(version.size or source.moved)
 
 
 def _endings(path: str) -> Iterator[str]:
@@ -159,10 +182,22 @@ def _share(one: Iterable[bytes], other: Iterable[bytes]) -> float:
 
 
 def _copies(
-    change: Change, repo: Repo, wanted: Mapping[str, Version], new: Mapping[str, Version], start: Start | None
+    change: Change,
+    repo: Repo,
+    wanted: Mapping[str, Version],
+    new: Mapping[str, Version],
+    replaced: Mapping[str, Version],
+    start: Start | None,
 ) -> dict[str, Origin]:
     """Copies of the operator's uncommitted, ignored and encrypted files. A copy of any other is just a new file."""
-    status = state.status(repo) if new else state.Status()
+    fresh = {**new, **replaced}
+    status = (
+        state.status(repo)
+        if new or (replaced and not start)
+        else start.status
+        if start and replaced
+        else state.Status()
+    )
     ignored = {*status.ignored_files, *(start.status.ignored_files if start else ())}
     sources = [
         Origin(path, version, moved=False, ignored=path in ignored or not _is_known(repo, start, path))
@@ -170,16 +205,25 @@ def _copies(
         if start and (path in start.facts.uncommitted or not _is_known(repo, start, path))
     ]
     node, sizes = change.node(), {version.size for version in wanted.values()}
-    listed = [*status.changed, *(state.encrypted(repo) if new else ()), *islice(status.ignored_files, _COMPARED_FILES)]
-    files = {path: found for path in listed if not change.is_closed(path) and (found := node.status(path))}
+    listed = [
+        *status.changed,
+        *(state.encrypted(repo) if fresh else ()),
+        *islice(status.ignored_files, _COMPARED_FILES),
+    ]
+    files = {path: each for path in listed if not change.is_closed(path) and (each := node.status(path))}
     newest = sorted(files, key=lambda path: -files[path].st_mtime_ns)[:_COMPARED_FILES]
     compared = {path for path in newest if files[path].st_size <= _COMPARED_BYTES and not has_disposable_name(path)}
-    for path, found in files.items():
-        if (path in compared or found.st_size in sizes) and (version := content_of(node.version(path, found))):
+    for path, each in files.items():
+        if (path in compared or each.st_size in sizes) and (version := content_of(node.version(path, each))):
             sources.append(Origin(path, version, moved=False, ignored=path in ignored))
-    same = _same(wanted, [*sources, *_in_ignored_folders(change, status, new)])
-    alike = _alike(change.contents, _without(new, same), sources)
-    return {path: origin for path, origin in same.items() if not _is_committed(change, repo, status, origin)} | alike
+    sources += _in_ignored_folders(change, status, fresh)
+    found = _same(wanted, sources)
+    # A tracked file that is rewritten may well be like another tracked one.
+    tracked = state.index(repo).entries([source.path for source in sources] if replaced else ())
+    untracked = [source for source in sources if source.path not in tracked]
+    found |= _alike(change.contents, _without(new, found), sources)
+    found |= _alike(change.contents, _without(replaced, found), untracked)
+    return {path: origin for path, origin in found.items() if not _is_committed(change, repo, status, origin)}
 
 
 def _is_known(repo: Repo, start: Start, path: str) -> bool:
@@ -193,7 +237,7 @@ def _in_ignored_folders(change: Change, status: state.Status, new: Mapping[str, 
     folders = [path for path in (*status.ignored_folders, *status.nested_repos) if not change.is_closed(path)]
     folders = sorted(set(folders) - disposable(change, folders))
     endings = {ending for path in new for ending in _endings(path) if ending}
-    named = (f"{folder}/{ending}" for folder in folders for ending in endings)
+    named = {f"{folder}/{ending}" for folder in folders for ending in endings}
     found = {
         path: each
         for path in (*named, *status.ignored_files[_COMPARED_FILES:][: sum(sizes)])
@@ -203,7 +247,8 @@ def _in_ignored_folders(change: Change, status: state.Status, new: Mapping[str, 
         walk = node.walk(folder, lambda path: path in change.closed or name_of(path) == ".git")
         found.update(islice(walk, _LOOKED_AT + sum(sizes)))
     for path, each in found.items():
-        if stat.S_ISREG(each.st_mode) and each.st_size in sizes and (version := node.version(path, each)):
+        is_compared = each.st_size in sizes or (path in named and each.st_size <= _COMPARED_BYTES)
+        if stat.S_ISREG(each.st_mode) and is_compared and (version := node.version(path, each)):
             yield Origin(path, version, moved=False, ignored=True)
 
 

@@ -10,15 +10,16 @@ from pathlib import Path
 from mesh_bus.changes import diff
 from mesh_bus.changes.change import Change, load, save
 from mesh_bus.changes.concerns import changes_filters, concerns, is_guarded
-from mesh_bus.changes.ignoring import sort_out
+from mesh_bus.changes.ignoring import is_marker, sort_out
 from mesh_bus.changes.imported import remarks_on_instructions
 from mesh_bus.changes.in_place import is_committed
-from mesh_bus.changes.separating import Edit, Inseparable, Separation
+from mesh_bus.changes.separating import Edit, Inseparable, Renamed, Separation
 from mesh_bus.changes.tracked import Tracked
 from mesh_bus.changes.versions import Step, Version, content_of, folders_of, has_content, is_folder
 from mesh_bus.changes.workspace import Layered
 from mesh_bus.errors import Refused
-from mesh_bus.git import commit
+from mesh_bus.git import commit, state
+from mesh_bus.git.repo import Repo
 from mesh_bus.nodes import progress
 from mesh_bus.nodes.leaks import is_secret_file
 from mesh_bus.nodes.progress import Progress
@@ -33,6 +34,7 @@ class Landing:
     number: int
     prefix: str | None
     branch: str
+    head: str = ""  # when it was planned
     undoes: int = 0  # the number of the landing that it reverses
     by: str = ""  # who asked for that
     remark: str = ""  # for the memo's reason
@@ -46,6 +48,7 @@ class Landing:
     no_commit: str = ""  # why there is none, if that is certain
     left_out: list[str] = field(default_factory=list)  # they land, and are not committed
     unmade: list[str] = field(default_factory=list)  # edits that clashed, and that the operator let go
+    mixed: list[str] = field(default_factory=list)  # folders in which the operator has installed packages too
     made: list[Edit] = field(default_factory=list)  # what the commit did, once it is built
 
     # The bus's own part. Each of HEAD, the index and the disk gets it in its own version of these files.
@@ -53,6 +56,10 @@ class Landing:
     history: str = ""
     entry: Progress | None = None
     old_entries: list[str] = field(default_factory=list)
+
+    @property
+    def shown(self) -> diff.Shown:
+        return diff.Shown([step for step in self.work if step.path not in self.disposable], self.moves, self.disposable)
 
     @classmethod
     def load(cls, folder: Path, number: int) -> "Landing | None":
@@ -69,16 +76,8 @@ class Plan:
     private: Collection[str]  # the paths whose content must not reach the journal
     no_commit: str  # as things stand now
 
-    @property
-    def shown(self) -> list[Step]:
-        return [step for step in self.landing.work if step.path not in self.landing.disposable]
-
-    @property
-    def files(self) -> list[str]:
-        return [path for path, before, after in self.shown if has_content(before) or has_content(after)]
-
     def fingerprint(self, change: Change) -> str:
-        return diff.fingerprint(change.contents, self.shown, self.concerns)
+        return diff.fingerprint(change.contents, self.landing.shown.steps, self.concerns)
 
 
 def next_number(folder: Path) -> int:
@@ -95,7 +94,7 @@ def plan(change: Change, number: int, entry: Progress, own: Collection[str] = ()
     landing = Landing(number, facts.prefix, facts.branch, work=with_folders(change, steps))
     landing.disposable = set(found.disposable)
     landing.moves = change.moves
-    landing.unmade = sorted(facts.clashes)
+    landing.unmade, landing.mixed = sorted(facts.clashes), sorted(facts.mixed)
     landing.steps = list(landing.work)
     landing.on_instructions = remarks_on_instructions(change, landing.work)
     work = [step for step in steps if step.path not in found.disposable]
@@ -103,17 +102,24 @@ def plan(change: Change, number: int, entry: Progress, own: Collection[str] = ()
     find_diaries(change, landing, View(change.root, change.folder, tuple(change.hidden), changed=Layered(change)))
     if repo:
         paths = {*(step.path for step in work), *(origin.path for origin in facts.origins.values()), *own}
-        tracked = Tracked(repo, change.contents, {*paths, landing.state} - {""}, commit.tip(repo.top))
+        landing.head = commit.tip(repo.top)
+        tracked = Tracked(repo, change.contents, {*paths, landing.state} - {""}, landing.head)
         work = _with_own(change, landing, work, tracked, own)
-        unknown |= _in_nested_repos(change, paths)
+        unknown |= _in_nested_repos(change, repo, paths)
         _choose_edits(change, landing, work, tracked, unknown, own)
         if mixed := [path for path in mixed if not is_committed(change, repo, path)]:
             landing.no_commit = f"its earlier edit of {some(mixed)} cannot be separated from your uncommitted work"
         separation = Separation(tracked, landing.edits)
         private |= {path for path in paths if tracked.is_encrypted(path)}
-        private |= {path for path, origin in facts.origins.items() if origin.ignored or origin.path in private}
-    elif facts.prefix is not None:
-        landing.no_commit = f"{change.root} has lost the git repo that it was in"
+        private |= {path for path, before, _ in work if has_content(before) and not tracked.is_committed(path, before)}
+        private |= {
+            path
+            for path, origin in facts.origins.items()
+            if origin.path in private or not tracked.is_committed(origin.path, origin.version)
+        }
+    else:
+        private |= {path for path, _, after in work if not has_content(after)}
+        landing.no_commit = "" if facts.prefix is None else f"{change.root} has lost the git repo that it was in"
     agent_wrote_state = any(step.path == landing.state for step in work)
     add_diaries(change, landing, None if agent_wrote_state else entry, separation.tracked if separation else None)
     return Plan(landing, concerns(change, work, unknown, separation), private, _foresee(landing, separation))
@@ -127,7 +133,7 @@ def _is_left_out(change: Change, step: Step, disposable: Collection[str]) -> boo
 
 
 def _is_marker(step: Step) -> bool:
-    return not protected.covers((), step.path) and step.path.endswith(("/CACHEDIR.TAG", "/pyvenv.cfg"))
+    return not protected.covers((), step.path) and is_marker(step.path)
 
 
 def _holds_files(change: Change, folder: str) -> bool:
@@ -158,12 +164,12 @@ def _with_own(change: Change, landing: Landing, work: list[Step], tracked: Track
     return [step for _, step in sorted(steps.items()) if step.before != step.after]
 
 
-def _in_nested_repos(change: Change, paths: Iterable[str]) -> set[str]:
-    trees = (change.node(), change.written())
+def _in_nested_repos(change: Change, repo: Repo, paths: Iterable[str]) -> set[str]:
+    trees, submodules = (change.node(), change.written()), set(state.index(repo).with_mode(state.SUBMODULE))
 
     @cache
     def is_repo(folder: str) -> bool:
-        return any(tree.status(f"{folder}/.git") for tree in trees)
+        return folder in submodules or any(tree.status(f"{folder}/.git") for tree in trees)
 
     return {path for path in paths if ".git" in path.lower().split("/") or any(map(is_repo, folders_of(path)))}
 
@@ -186,7 +192,8 @@ def _choose_edits(
         is_secret = after and any(map(is_secret_file, (path, source)))
         if is_secret and source in tracked.head and before and after and before.key == after.key:
             is_secret = False
-        if path in unknown or source in unknown or (origin and origin.ignored) or is_secret:
+        is_untracked_diary = path in (landing.state, landing.history) and before and path not in tracked.head
+        if path in unknown or source in unknown or (origin and origin.ignored) or is_secret or is_untracked_diary:
             landing.left_out += [path] if after else []
             if path in tracked.head and source != path and path not in unknown and not is_secret_file(path):
                 landing.no_commit = f"{path} now has the content of {source}, which is never committed"
@@ -201,7 +208,9 @@ def _foresee(landing: Landing, separation: Separation | None) -> str:
         return landing.no_commit
     try:
         separation.for_index(for_head := separation.for_head())
+        separation.require_no_renamed_file(for_head)
     except Inseparable as error:
+        landing.no_commit = str(error) if isinstance(error, Renamed) else ""
         return str(error)
     landing.left_out += (edit.path for edit in landing.edits if edit.after and edit.path not in for_head)
     return ""
@@ -270,6 +279,8 @@ def remark(landing: Landing, no_commit: str) -> str:
         parts.append(
             f"not committed, since git ignores it or it is secret or untracked: {some(sorted(landing.left_out))}"
         )
+    if landing.mixed:
+        parts.append(f"you changed the same packages in {some(landing.mixed)}, so install them again")
     if landing.unmade:
         parts.append(f"your version stays in {some(landing.unmade)}")
     return "".join(f"; {part}" for part in (*parts, *landing.on_instructions))

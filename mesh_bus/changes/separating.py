@@ -1,18 +1,24 @@
 """Doing to HEAD, or to the index, what a landing did to the files, and none of what the operator did."""
 
+import os
+import re
 import stat
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from mesh_bus.changes import lines
-from mesh_bus.changes.diaries import DIARIES, with_own_stamps
+from mesh_bus.changes.diaries import DIARIES, has_only_own_edits, with_own_stamps
 from mesh_bus.changes.lines import Choice, Hunk
 from mesh_bus.changes.tracked import Tracked
 from mesh_bus.changes.versions import Version
+from mesh_bus.git import state
 from mesh_bus.git.state import Entry
 
+_GONE_FILES = 200  # that are looked at for a rename
+_OPENS = re.compile(rb"^\s*(@\w|#\[)|[{(\[\\]\s*$")  # a line that belongs to the next
 _TELLING = 12  # characters from which a line is hardly the same as the operator's by chance
 
 
@@ -28,6 +34,10 @@ class Edit(NamedTuple):
 
 class Inseparable(Exception):
     """The commit would hold some of the operator's work, or lack some of the change. The message says why."""
+
+
+class Renamed(Inseparable):
+    """The operator has renamed a file, and not committed that."""
 
 
 class Separation:
@@ -56,6 +66,21 @@ class Separation:
                 found[edit.path] = after
         self._require_no_moved_lines(found)
         return found
+
+    def require_no_renamed_file(self, for_head: Collection[str]) -> None:
+        """An edit of an untracked file stays uncommitted, which will not do if HEAD has it under an old name."""
+        edits = (edit for edit in self.edits if edit.path not in for_head)
+        if not (edited := [e for e in edits if e.before and e.after and e.before.key != e.after.key]):
+            return
+        repo = self.tracked.repo
+        gone = [path for path in state.status(repo).changed if not os.path.lexists(repo.top / repo.prefix / path)]
+        old, holders = Tracked(repo, self.contents, gone, self.tracked.revision), dict[bytes, str]()
+        for path, entry in islice(old.head.items(), _GONE_FILES):
+            holders |= dict.fromkeys(self._lines(old.version(path, entry))[0], path)
+        for edit in edited:
+            before, after = self._lines(edit.before, edit.after)
+            if path := next((holders[line] for line in before - after if line in holders and lines.words(line)), ""):
+                raise Renamed(f"it edits {edit.source}, which is your uncommitted new name for {path}")
 
     def for_index(self, for_head: Mapping[str, Version | None]) -> dict[str, Version | None]:
         """What was staged stays staged. Raises Inseparable."""
@@ -96,6 +121,8 @@ class Separation:
                     return self.contents.add(text, after)
                 if not text.strip():
                     return None
+            if has_only_own_edits(path, texts[0], texts[1]):
+                return after
             operators = lines.counted(texts[0]) - lines.counted(texts[1])
             if source != path and has and not operators & lines.counted(texts[2]):
                 return after
@@ -106,12 +133,15 @@ class Separation:
         if not operators.old and not own.old:
             return "ours" if b"\n".join((b"", *own.lines, b"")) in b"\n".join((b"", *operators.lines, b"")) else "both"
         if own.end <= operators.start or operators.end <= own.start:
-            return "both"
-        if operators.start <= own.start and own.end <= operators.end and own.old and not operators.lines:
+            return None if not own.old and _is_part_of(own, operators) else "both"
+        if operators.start <= own.start and own.end <= operators.end and own.old:
             # An edit of lines that only the operator has leaves the commit whole if it deletes them, or only
-            # carries a rename through.
-            if not own.lines or (len(own.old) == len(own.lines) and all(map(self.is_renamed, own.old, own.lines))):
+            # carries a rename through that HEAD's lines in their place do not need.
+            if not own.lines and not operators.lines:
                 return "ours"
+            if len(own.old) == len(own.lines) and all(map(self.is_renamed, own.old, own.lines)):
+                old, new, head = (set(lines.words(b" ".join(each))) for each in (own.old, own.lines, operators.lines))
+                return "ours" if head.isdisjoint(old - new) else None
         return None
 
     def is_renamed(self, old: bytes, new: bytes) -> bool:
@@ -149,14 +179,34 @@ class Separation:
                 edit.before
                 and not (has and has.key == edit.before.key)
                 and (edit.after or edit.path not in self._moved)
+                and not has_only_own_edits(edit.path, self.contents.text(edit.before), self.contents.text(has))
             ):
                 before, committed = self._lines(edit.before, has)
                 cut[edit.source] = {line for line in before - committed if lines.words(line)}, edit
+        cut_from = defaultdict(list)
+        for source, (theirs, _) in cut.items():
+            for line in theirs:
+                cut_from[line].append(source)
         for edit in self.edits if cut else ():
             has = self.version(edit, head) if edit.before else None
             committed, now = self._lines(has, found.get(edit.path))
-            for source, (theirs, other) in cut.items() if now else ():
-                shared = theirs & (now - committed).keys()
-                shared = shared if other == edit else shared - self._lines(other.after)[0].keys() if shared else shared
+            come = (now - committed).keys()
+            for source in {source for line in come for source in cut_from.get(line, ())}:
+                theirs, other = cut[source]
+                shared = theirs & come if other == edit else (theirs & come) - self._lines(other.after)[0].keys()
                 if shared and (shared == theirs or max(map(len, shared)) >= _TELLING):
                     raise Inseparable(f"it moves your uncommitted lines of {source} to another place in {edit.path}")
+
+
+def _is_part_of(insertion: Hunk, block: Hunk) -> bool:
+    """Whether lines put at the edge of the operator's go on from them or lead into them, as a decorator does."""
+    own, theirs = ([line for line in each if line.strip()] for each in (insertion.lines, block.old))
+    if not (own and theirs):
+        return False
+    if insertion.start <= block.start:
+        return bool(_OPENS.search(own[-1])) or (_indent(theirs[0]) > _indent(own[-1]) and own[-1].rstrip()[-1:] == b":")
+    return _indent(own[0]) > min(map(_indent, theirs))
+
+
+def _indent(line: bytes) -> int:
+    return len(line) - len(line.lstrip())

@@ -5,7 +5,8 @@ import stat
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import accumulate, islice
+from typing import NamedTuple
 
 from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change, load, save
@@ -42,6 +43,13 @@ class Facts:
     whole: bool = True  # False: there were other such files
 
 
+class Command(NamedTuple):
+    """What wrote some files: a process, or a file tool."""
+
+    began_ns: int
+    typed: bytes  # its arguments and its input
+
+
 class Start:
     def __init__(self, change: Change, facts: Facts | None = None) -> None:
         """Without `facts`: as the last session on the change found the node."""
@@ -49,6 +57,7 @@ class Start:
         self.facts = facts or load(Facts, change.folder / "start.json") or Facts(whole=False)
         self.status = state.Status()
         self.held: dict[str, Version] = {}  # as the session found them, or as the agent last read them
+        self._disposable: dict[str, bool] = {}
 
     @classmethod
     def take(cls, change: Change) -> "Start":
@@ -92,16 +101,26 @@ class Start:
             self.change.contents.keep_text(version)
             self.held[path] = version
 
+    def is_disposable(self, path: str) -> bool:
+        """By its name, and without asking git. No earlier version of such a file is ever needed."""
+        if not has_disposable_name(path):
+            return False
+        top = next(filter(has_disposable_name, accumulate(path.split("/"), "{}/{}".format)))
+        if top not in self._disposable:
+            is_ignored = self.change.facts.prefix is None or within(top, self.facts.unlisted)
+            self._disposable[top] = is_ignored or not self.change.node().status(top)
+        return self._disposable[top] or within(path, self.facts.unlisted)
+
     def bases(
-        self, written: dict[str, Version], noticed: dict[str, "Notice"], seen_until: int
+        self, written: dict[str, Version], noticed: dict[str, "Notice"], command: Command
     ) -> dict[str, Version | None]:
-        """For files that an agent wrote. What the operator saved before `seen_until` was there for it to read."""
+        """For files that an agent wrote."""
         node = self.change.node()
-        notices = {path: noticed.get(path) or self.notice(node, path, seen_until) for path in written}
+        notices = {path: noticed.get(path) or self.notice(node, path, command.began_ns) for path in written}
         doubtful = [path for path, notice in notices.items() if not notice.as_at_start]
         earlier = self._at_start(doubtful)
         bases = {path: notice.version for path, notice in notices.items()}
-        return bases | {path: self._choose(earlier[path], notices[path], written[path]) for path in doubtful}
+        return bases | {path: self._choose(earlier[path], notices[path], written[path], command) for path in doubtful}
 
     def deleted_bases(
         self, seen_until: dict[str, int], noticed: dict[str, "Notice"], written: Collection[Version]
@@ -124,12 +143,12 @@ class Start:
         """Look at the node's version of a path that the agent has just written or deleted."""
         status = node.status(path)
         version = node.version(path, status)
-        if not has_disposable_name(path):
+        if not (is_disposable := self.is_disposable(path)):
             self.change.contents.keep_text(version)
         # Whether a file has gone shows in its folder's time.
         changed = status or next(filter(None, map(node.status, (*folders_of(path), "."))))
-        as_at_start = unchanged_since(changed, self.facts.time_ns) or has_disposable_name(path)
-        return Notice(version, as_at_start, unchanged_since(changed, seen_until))
+        as_at_start = unchanged_since(changed, self.facts.time_ns) or is_disposable
+        return Notice(version, as_at_start, unchanged_since(changed, seen_until), changed)
 
     def _at_start(self, paths: list[str]) -> dict[str, Version | None]:
         facts, repo = self.facts, self.change.repo
@@ -145,24 +164,29 @@ class Start:
 
         return {path: version(path) for path in paths}
 
-    def _choose(self, earlier: Version | None, notice: "Notice", written: Version) -> Version | None:
+    def _choose(self, earlier: Version | None, notice: "Notice", written: Version, command: Command) -> Version | None:
         """The later version only if the agent's has the operator's edit, which else would count as undone by it."""
-        now = notice.version
-        if earlier == UNKNOWN and (notice.was_visible or now is None):
+        now, text = notice.version, self.change.contents.text
+        saved_first = unchanged_since(notice.status, command.began_ns)
+        # Nothing shows what a binary file was made from, but a program reads one anew each time.
+        if earlier == UNKNOWN and (now is None or (saved_first and text(now) is None)):
             return now
         earlier = _with_mode(earlier, written, now)
         if now is None or now.kind == "folder":
             return now if now or notice.was_visible else earlier
         if earlier and earlier.key == now.key:
             return earlier
-        return now if self._holds_edit(earlier, now, written) else earlier
+        return now if self._holds_edit(earlier, now, written, command.typed if saved_first else None) else earlier
 
-    def _holds_edit(self, earlier: Version | None, now: Version, written: Version) -> bool:
+    def _holds_edit(self, earlier: Version | None, now: Version, written: Version, typed: bytes | None = None) -> bool:
+        """`typed` is the command that wrote it, if that began after the operator had saved."""
         text = self.change.contents.text
         if now.key == written.key:
             return True
         old, new, own = text(earlier) if earlier and earlier != UNKNOWN else b"", text(now), text(written)
-        return bool(old is not None and new and own and lines.holds_edit(old, new, own))
+        if old is None or not new or not own:
+            return False
+        return lines.holds_edit(old, new, own) or (typed is not None and lines.edits_further(old, new, own, typed))
 
 
 @dataclass(frozen=True)
@@ -170,6 +194,7 @@ class Notice:
     version: Version | None
     as_at_start: bool
     was_visible: bool  # it was saved before the agent wrote
+    status: os.stat_result  # of the file, or of the folder that it has gone from
 
 
 def _with_mode(version: Version | None, *others: Version | None) -> Version | None:

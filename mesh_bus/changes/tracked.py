@@ -5,7 +5,7 @@ import stat
 from collections.abc import Collection
 from functools import cached_property
 
-from mesh_bus.changes.versions import TEXT_BYTES, Contents, Moved, Version, opened
+from mesh_bus.changes.versions import TEXT_BYTES, Contents, Moved, Version, is_text, opened
 from mesh_bus.git import blobs, commit, state
 from mesh_bus.git.commit import Plain
 from mesh_bus.git.repo import Repo
@@ -63,6 +63,10 @@ class Tracked:
             self._versions[path, entry] = found
         return self._versions[path, entry]
 
+    def is_committed(self, path: str, version: Version | None) -> bool:
+        entry = self.head.get(path)
+        return bool(version and entry and self.version(path, entry, like=version).key == version.key)
+
     def known(self, path: str, entry: Entry) -> str:
         """The key of an entry's content, if `version` has been asked for it."""
         return self._versions[path, entry].key if (path, entry) in self._versions else ""
@@ -104,7 +108,9 @@ class Tracked:
         filtered = version.kind == "file" and path in self.conversions
         # Git leaves alone the line ends of a file that it already has with CRLF.
         as_is = version.kind == "link" or (
-            not filtered and data is not None and (b"\r" not in data or bool(was and self._has_crlf(was)))
+            not filtered
+            and data is not None
+            and (b"\r" not in data or not is_text(data) or bool(was and self._has_crlf(was)))
         )
         if stream and as_is and data is not None and len(data) <= min(self._room, commit.STREAMED_FILE_BYTES):
             self._room -= len(data)

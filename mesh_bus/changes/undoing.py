@@ -2,6 +2,7 @@
 
 from mesh_bus.changes.change import Change
 from mesh_bus.changes.committing import revision_of
+from mesh_bus.changes.ignoring import installed_in, sort_steps
 from mesh_bus.changes.merging import rebase
 from mesh_bus.changes.plan import Landing, add_diaries, find_diaries, with_folders
 from mesh_bus.changes.separating import Edit
@@ -26,28 +27,30 @@ def plan_undo(change: Change, landed: Landing, number: int, entry: Progress) -> 
             raise MeshError(
                 f"Nothing was undone: it landed on {landed.branch or 'a detached HEAD'}. Switch there first."
             )
-    # A disposable file that has changed since is left as it is.
-    wanted = [
-        Step(path, after, before)
-        for path, before, after in landed.work
-        if path not in landed.disposable or node.version(path) == after
-    ]
+    # Also what has been marked as disposable since. Such a file that has changed is left as it is.
+    work = [Step(path, after, before) for path, before, after in landed.work if path not in landed.disposable]
+    found = sort_steps(change, repo, work, has_git=landed.prefix is not None)
+    disposable = landed.disposable | found.disposable
+    changed = {path for path, _, after in landed.work if path in disposable and node.version(path) != after}
+    wanted = [Step(path, after, before) for path, before, after in landed.work if path not in changed]
     moves = {source: path for path, source in landed.moves.items()}
-    steps, clashing = rebase(wanted, node, landed.disposable, moves, change.closed)
+    steps, clashing = rebase(wanted, node, disposable, moves, change.closed)
     if clashing:
-        raise MeshError(
-            f"Nothing was undone, since later work overlaps in {some(clashing)}. Undo that first, or mend it by hand."
-        )
+        remedy = "Undo that first, or mend it by hand."
+        if any("/" in path and path in found.ignored for path in clashing):
+            remedy += " If a tool makes those files, put a file named CACHEDIR.TAG in their folder, and try again."
+        raise MeshError(f"Nothing was undone, since later work overlaps in {some(clashing)}. {remedy}")
     for path, _, after in steps:
         if after and has_content(after) and change.contents.data(after) is None and not change.contents.file(after):
             raise MeshError(f"Nothing was undone, since the earlier content of {path} is no longer in {change.folder}.")
     undo = Landing(number, landed.prefix, state.branch(repo) if repo else "", undoes=landed.number)
-    undo.work, undo.disposable = with_folders(change, steps), landed.disposable
+    undo.work, undo.disposable = with_folders(change, steps), disposable
+    undo.head, undo.mixed = commit.tip(repo.top) if repo else "", sorted(filter(node.is_folder, installed_in(changed)))
     undo.steps, undo.edits = list(undo.work), _reversed(landed.made)
-    if landed.prefix is not None and landed.edits and not landed.made:
+    if landed.no_commit:
         undo.no_commit = "the landing made none either"
     find_diaries(change, undo, View(change.root, change.folder, tuple(change.hidden)))
-    tracked = Tracked(repo, change.contents, [undo.state], commit.tip(repo.top)) if repo and undo.state else None
+    tracked = Tracked(repo, change.contents, [undo.state], undo.head) if repo and undo.state else None
     add_diaries(change, undo, entry, tracked)
     return undo
 

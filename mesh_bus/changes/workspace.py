@@ -10,10 +10,9 @@ from pathlib import Path
 
 from mesh_bus.changes.absorbing import absorb, note_work
 from mesh_bus.changes.change import Change
-from mesh_bus.changes.ignoring import has_disposable_name
 from mesh_bus.changes.origins import trace
 from mesh_bus.changes.stage import Stage
-from mesh_bus.changes.start import Notice, Start
+from mesh_bus.changes.start import Command, Notice, Start
 from mesh_bus.changes.versions import Tree, Version, folders_of, unchanged_since
 from mesh_bus.errors import GitError, MeshError, Refused
 from mesh_bus.sandbox.view import Files, Parts, entries_in, write_in
@@ -62,6 +61,7 @@ class Workspace(Layered):
         self._size = change.size()
         self._noticed: dict[str, Notice] = {}
         self._seen_until: dict[str, int] = {}
+        self._typed: list[bytes] = []
         self._watched = 0
         self._next_watch = 0.0
 
@@ -88,6 +88,7 @@ class Workspace(Layered):
             self._size += len(data)
             if self._stage:
                 write_in(self._stage.root, parts, data)
+                self._typed.append(data)
                 self.watch(at_once=True)
             else:
                 self._write_aside(parts, data)
@@ -103,7 +104,7 @@ class Workspace(Layered):
             raise OSError(0, "it is not a regular file")
         if path not in facts.bases:
             written = change.contents.add(data, Version("file", now.st_mode & 0o777 if now else 0o644))
-            facts.bases |= self.start.bases({path: written}, {}, time.time_ns())
+            facts.bases |= self.start.bases({path: written}, {}, Command(time.time_ns(), data))
             change.contents.keep_text(facts.bases[path])
         facts.traced = False
         change.save()
@@ -122,11 +123,11 @@ class Workspace(Layered):
             mode = os.stat(change.files / path).st_mode & 0o777
             os.chmod(change.files / path, mode | (mode & 0o444) >> 2)
         facts.deleted -= {path, *folders_of(path)}
-        note_work(change, [path])
+        note_work(self.start, [path])
 
     @contextmanager
-    def staged(self) -> Iterator[Stage]:
-        """For as long as a process runs."""
+    def staged(self, typed: bytes = b"") -> Iterator[Stage]:
+        """For as long as a process runs. `typed` is its arguments and its input."""
         with self._lock:
             if not self._stage:
                 self.settle()
@@ -137,6 +138,7 @@ class Workspace(Layered):
                 self._watched = self._stage.opened_ns
             stage = self._stage
             self._users += 1
+            self._typed.append(typed)
         try:
             yield stage
         finally:
@@ -156,11 +158,11 @@ class Workspace(Layered):
             if stage:
                 stage.unmount()
                 try:
-                    absorb(stage, self.start, self._noticed, self._seen_until)
+                    absorb(stage, self.start, self._noticed, self._seen_until, b"\n".join(self._typed))
                     stage.remove()
                 except OSError as error:  # not for the agent to mend, and it must not write on beside the stage
                     raise MeshError(f"What its processes wrote could not be kept: {error}") from error
-                self._noticed, self._seen_until = {}, {}
+                self._noticed, self._seen_until, self._typed = {}, {}, []
                 self._note_size(self.change.size())
                 with suppress(GitError):  # now, while the sources are as they were; the gate does it in any case
                     trace(self.change, self.start)
@@ -184,7 +186,7 @@ class Workspace(Layered):
             return self.too_large
 
     def _notice_deletion(self, node: Tree, path: str) -> None:
-        if path not in self._seen_until and not has_disposable_name(path):
+        if path not in self._seen_until and not self.start.is_disposable(path):
             self._seen_until[path] = self._watched
             for each, status in ((path, node.status(path)), *(node.walk(path) if node.is_folder(path) else ())):
                 if status and each not in self._noticed and not unchanged_since(status, self.start.facts.time_ns):

@@ -1,16 +1,14 @@
 """Memo files on disk: which ones count, reading one only when it is complete, and moves that can be repeated."""
 
 import errno
-import fcntl
 import os
-import signal
 import stat
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
+from mesh_bus import disk
 from mesh_bus.disk import is_conflict_copy
 from mesh_bus.errors import Unreadable
 
@@ -61,7 +59,7 @@ def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
     except OSError as error:
         raise Unreadable(f"It cannot be read ({error.strerror}): mend that and save it again.") from None
     try:
-        writers = _has_writers(fd)
+        writers = disk.has_writers(fd)
         status = os.fstat(fd)
         if status.st_size > limit:
             raise Unreadable(f"It has {status.st_size:,} bytes and memo_bytes is {limit:,}: shorten it or raise that.")
@@ -76,19 +74,6 @@ def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
         return data, _stamp(status)
     finally:
         os.close(fd)
-
-
-def _has_writers(fd: int) -> bool | None:
-    """Linux grants a read lease only if nobody has the file open for writing. None: no way to tell."""
-    if sys.platform != "linux":
-        return None
-    try:
-        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # a writer that turns up would else kill us with SIGIO
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return True if error.errno == errno.EAGAIN else None
-    return False
 
 
 def free_name(path: str, taken: Callable[[str], bool] = lambda path: False) -> str:

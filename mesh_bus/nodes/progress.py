@@ -13,6 +13,7 @@ from mesh_bus.text import one_line, printable, quote
 KEPT = 10  # entries in Recent Progress
 _NOTES = 2000  # characters; the archived memo has them all
 _MARKUP = re.compile(r"<(?=[!/?a-zA-Z])|^[ \t>*+\d.)-]{0,40}?(?=#|```|~~~|==|--)", re.M)
+_OWN_ENTRY = re.compile(rb"^(?:(?:#+ |\*\*)\d{4}-\d\d-\d\d\S*\s)?\s?- .*\n(?:  >.*\n)+ *- Agent: .*", re.M)
 
 Edit = tuple[int, int, str]
 
@@ -34,6 +35,11 @@ def with_entry(data: bytes, progress: Progress) -> bytes:
     start, entry = _entry(layout, progress.subject, progress.notes, progress.agent, today)
     edits = [*_stamped(layout, progress.agent, today), (start, start, state.fitted(entry))]
     return state.encode(_edited(state.text, edits))
+
+
+def without_own_entries(data: bytes) -> bytes:
+    """They are known by their form: a subject, quoted notes, and the agent."""
+    return _OWN_ENTRY.sub(b"", data)
 
 
 def old_entries(data: bytes) -> list[str]:

@@ -107,7 +107,7 @@ def _restore(stage: Stage, scripts: Sequence[str] | set[str]) -> None:
 
 
 def _program(jail: spawn.Jail, change: Change, name: str) -> str:
-    """Nor can a change put a program of its own before the one that a check names, through the node's environment."""
+    """Nor can a change shadow a system program that a check names, by adding one to the node's environment."""
     planted = any(f"{folder}/{name}" in change.facts.bases for folder in jail.toolchain.path)
     found = (
         planted

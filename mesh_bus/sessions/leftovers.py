@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from mesh_bus import disk
 from mesh_bus.changes import in_place, origins
-from mesh_bus.changes.diff import diff
-from mesh_bus.changes.ignoring import disposable
+from mesh_bus.changes.diff import Shown
 from mesh_bus.changes.start import Start
 from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
@@ -61,17 +60,11 @@ def put_aside(workspace: Workspace, mailbox: Mailbox, secrets: NodeSecrets) -> A
     workspace.settle()
     origins.trace(change, workspace.start)
     change.save(durable=True)
-    steps = change.steps()
-    unseen = disposable(change, [step.path for step in steps])
-    steps = sorted(
-        [*(step for step in steps if step.path not in unseen), *change.clashing()], key=lambda step: step.path
-    )
+    shown = Shown.aside(change)
     if (session := mailbox.folder.parent).exists():
-        disk.replace(session / "changes.diff", diff(change.contents, steps, change.moves).encode(errors="replace"))
+        disk.replace(session / "changes.diff", shown.text(change.contents).encode(errors="replace"))
     secrets.refresh()
-    files = [
-        secrets.hide(path) for path, before, after in steps if {v.kind for v in (before, after) if v} != {"folder"}
-    ]
+    files = list(map(secrets.hide, shown.files))
     return Aside(bool(change), change.facts.prefix, change.facts.branch, files)
 
 

@@ -16,7 +16,7 @@ from mesh_bus.changes import origins
 from mesh_bus.changes.merging import catch_up
 from mesh_bus.config.agents import Price
 from mesh_bus.errors import Refused
-from mesh_bus.memos.actions import add_notes, tick_all
+from mesh_bus.memos.actions import add_notes, inert, tick_all
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sessions import clashes, file_tools, gate, guarded, prompt, rule_changes, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
@@ -42,7 +42,13 @@ class Session:
         change = open_change(config, node, config.home.change(assignment.memo))
         if assignment.branch is not None:
             change.facts.branch = assignment.branch
-        self.place = Workplace(config, node, assignment.session, change, writes_rules=self.writes_rules)
+        # A task is run whole each time, so on top of its earlier run it would do its work twice.
+        self._task = (
+            assignment.task if assignment.task and (assignment.task[0].run or assignment.task[0].tool) else None
+        )
+        self.place = Workplace(
+            config, node, assignment.session, change, writes_rules=self.writes_rules, anew=bool(self._task)
+        )
         self.secrets = NodeSecrets(change, self.place.workspace.start.facts.uncommitted)
         self.partly_read: dict[str, file_tools.Pages] = {}
         self.outside = Outside(config, node.name, assignment.session, stop, self.deadline, self.place)
@@ -53,6 +59,7 @@ class Session:
         self._acted = False
         self._tries_left = 2
         self._clashed = False
+        self._last_notes = ""
 
     def work(self, models: Models) -> Outcome:
         try:
@@ -75,12 +82,16 @@ class Session:
         if self.place.change:
             origins.trace(self.place.change)
             self.catch_up()
+        unsettled = dict(self.place.change.facts.clashes)
         ran = guarded.run_approved(self, assignment.approved_call) if assignment.approved_call else None
-        if assignment.task and (assignment.task[0].run or assignment.task[0].tool):
-            tasks.run(self, *assignment.task, ran)
+        if self._task:
+            tasks.run(self, *self._task, ran)
         else:
             commands = () if self.writes_rules else self.place.policy.prepare
             prepared = [(command, self.place.run(command, self.deadline, self.stop)) for command in commands]
+            if unsettled:  # only the agent settles a clash, once it has been told
+                self.place.workspace.settle()
+                self.place.change.facts.clashes = unsettled
             for problem in () if self.writes_rules else self.outside.problems:
                 assignment.journal("tool_unavailable", problem=self.hide(problem))
             rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
@@ -205,6 +216,17 @@ class Session:
         if len(data) > self.mailbox.limit:
             raise Refused("That would make the memo too long. Write shorter notes.")
         self.place.view.write(path, data)
+
+    def add_notes(self, notes: str) -> None:
+        """In place of those of a `finish` that did not pass."""
+
+        def edit(text: str) -> str:
+            if self._last_notes and text.endswith(self._last_notes):
+                text = text.removesuffix(self._last_notes)
+            return add_notes(text, self.hide(notes))
+
+        self.edit_memo(edit)
+        self._last_notes = f"\n{inert(self.hide(notes))}\n"
 
     def finish_for_agent(self, notes: str) -> None:
         """Go to the gate for a program that has done the whole memo, and could make nothing of a second try."""

@@ -12,7 +12,7 @@ from mesh_bus.adapters.contract import ToolSpec
 from mesh_bus.config.mesh import Policy
 from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import actions as actions_in
-from mesh_bus.memos.actions import add_notes, tick
+from mesh_bus.memos.actions import tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.files import free_name
 from mesh_bus.nodes import library, memory
@@ -168,7 +168,7 @@ def write_question(session: "Session", question: str) -> str:
 def finish(session: "Session", notes: str, blocked: bool = False) -> str:
     """End the work, with notes on what was done. With blocked=true, on why it cannot be done."""
     if notes.strip():
-        session.edit_memo(lambda text: add_notes(text, session.hide(notes)))
+        session.add_notes(notes)
     if blocked:
         session.end(Ending("blocked", f"The agent is blocked: {notes.strip() or 'it gave no cause'}"))
         return "The memo is held for the operator."

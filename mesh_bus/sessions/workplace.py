@@ -106,7 +106,17 @@ def workspace_for(config: Config, node: Node, session: str, start: Start) -> Wor
 
 
 class Workplace:
-    def __init__(self, config: Config, node: Node, session: str, change: Change, *, writes_rules: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        node: Node,
+        session: str,
+        change: Change,
+        *,
+        writes_rules: bool = False,
+        anew: bool = False,
+    ) -> None:
+        """`anew`: without what earlier sessions left in the change."""
         self.home, self.session, self.change = config.home, session, change
         self.policy = config.policy(node.name)
         # With the folder's identity, so that a name which passes to another project brings nothing along.
@@ -114,6 +124,8 @@ class Workplace:
         self.folder = config.home.session(session)
         self._config, self._node = config, node
         workspace_for(config, node, session, Start(change)).settle()  # what a session that failed could not
+        if anew:
+            change.clear()
         if not change:
             begin(change)
         start = Start.take(change)
@@ -137,7 +149,7 @@ class Workplace:
         def is_over() -> bool:
             return self.workspace.watch() or bool(until and until())
 
-        with self.workspace.staged() as stage:
+        with self.workspace.staged(b"\n".join((*map(os.fsencode, argv), stdin))) as stage:
             repos = self.workspace.start.status.nested_repos
             jail = jail_for(self._config, self._node, self.view, self.home.marker(self.session), stage, repos)
             jail = grant.widen(jail) if grant else jail
