@@ -51,6 +51,7 @@ def test_a_renamed_node_keeps_its_memos_change(shop):
     row = shop.work(lambda do: (do.sh("echo x > a"), do.ask()))
     shop.mesh.registry[0]["name"] = "site"
     shop.mesh.config["nodes"] = {"site": shop.mesh.config["nodes"]["web"]}
+    shop.mesh.add("spare", "harbor")  # which saves the registry
     shop.mesh.save()
     shop.run()
     assert shop.approve(shop.answer(row), "test -e a")["state"] == "done" and shop.head("a") == "x\n"

@@ -251,3 +251,46 @@ def test_a_command_finds_one_node_or_lists_the_candidates() -> None:
     assert router().find("TILL").name == "bakery-till"
     with pytest.raises(MeshError, match="garden-ops or bakery-ops"):
         router().find("tag:servers")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Memo\n\n## From: garden-shop\n## To: garden-ops\n## Subject: Hose",
+        "### **From:** garden-shop\n\n### **To:** garden-ops\n\n### Subject: Hose\n",
+        "# Hose\n\n## From\n\ngarden-shop\n\n## To\n\ngarden-ops\n\n## Details\n\nIt leaks.",
+        "From: garden-shop\nTo: garden-ops, Head of Operations\nSubject: Hose",
+        "From: garden-shop\nTo: garden-ops - Senior Engineer\nSubject: Hose",
+        "From: garden-shop\nOwner: garden-ops\nSubject: Hose",
+        "From: garden-shop\n**Assigned to:** ops\nSubject: Hose",
+        "From: garden-shop\nOwner: garden-ledger\nTo: garden-ops\nSubject: Hose",
+    ],
+)
+def test_headers_as_people_write_them(text):
+    decision = decide(text)
+    assert (decision.sender, delivered(decision), parse(text.encode()).subject) == (
+        "garden-shop",
+        ["garden-ops"],
+        "Hose",
+    )
+
+
+@pytest.mark.parametrize("second", ["garden-ledgr", "Keeper of Keys", "dev-server"])
+def test_what_may_be_a_second_recipient_holds_the_memo(second):
+    decision = decide(f"From: garden-shop\nTo: garden-ops, {second}")
+    assert decision.verdict == "hold" and "beside garden-ops" in decision.reason
+
+
+@pytest.mark.parametrize("word", ["BLOCKING", "ASAP", "🚨 emergency", "Sev-1", "very high"])
+def test_a_rule_for_urgent_memos_knows_other_words(word):
+    rule = "{name: ask, match: {priority: urgent}, action: hold}"
+    assert decide(f"To: garden-ops\nPriority: {word}", rule).verdict == "hold"
+    assert decide(f"To: garden-ops\nPriority: not {word}", rule).verdict == "deliver"
+
+
+def test_registries_of_other_tools(tmp_path):
+    (tmp_path / "code/ferry").mkdir(parents=True)
+    text = b"projects:\n- {id: tides, repo_path: code/tides}\n- {name: ferry, source: {checkout: code/ferry}}\n"
+    registry = parse_registry(tmp_path / "registry.yaml", text)
+    assert {name: node.path for name, node in registry.nodes.items()} == {"tides": tmp_path.resolve() / "code/tides"}
+    assert "`source.checkout` seems to hold its folder" in registry.problems[0]

@@ -10,6 +10,7 @@ from mesh_bus.bus import leash, moves, presence, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.scan import Scan
 from mesh_bus.bus.triggers import operation, operator
+from mesh_bus.changes.start import Start
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config, load
 from mesh_bus.config.registry import Node
@@ -128,7 +129,7 @@ class Desk(ExitStack):
         if not (node := config.registry.nodes.get(self.node)) or not node.path.is_dir():
             return scrub(config.mesh, text)
         with checks.no_change(config, node) as change:
-            return NodeSecrets(change, ()).hide(scrub(config.mesh, text))
+            return NodeSecrets(change, Start.take(change).facts).hide(scrub(config.mesh, text))
 
     def _sit(self) -> None:
         """From the first tick until this desk closes, no agent starts on what the person has half done."""

@@ -36,6 +36,12 @@ _LIKE_FROM = re.compile(
     r"(?:</?\w{1,8}>|[\W_]){1,30}(.{1,200})",
     re.IGNORECASE | re.MULTILINE,
 )
+# Other words for From, its name in other languages, and its typos.
+_FOR_FROM = re.compile(
+    r"sender|author|origin|source|requester|reporter|(.*[ _-])?by|from[ _-].*"
+    r"|von|de|van|da|fra|från|od|от|发件人|差出人"
+    r"|[from]{3,5}|.rom|f.om|fr.m|fro."
+)
 _TOP = 3000  # characters in which that is looked for
 _WORD = re.compile(r"[^\W_]+")
 _MEMO_LABEL = re.compile(r"^memo(?:randum)?(?: ?:| [-–—] |$) ?", re.IGNORECASE)
@@ -104,7 +110,7 @@ def held_status(status: str) -> bool:
 def like_from(memo: Memo) -> list[str]:
     """What follows each thing near the top that a reader might take for the memo's From."""
     top = memo.text[:_TOP].replace("\r", "\n")
-    return [*(memo.headers.get(key, "") for key in ("sender", "author")), *_LIKE_FROM.findall(top)]
+    return [*(value for key, value in memo.headers.items() if _FOR_FROM.fullmatch(key)), *_LIKE_FROM.findall(top)]
 
 
 def _words(value: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from mesh_bus.config.mesh import Mesh
@@ -16,6 +17,7 @@ from mesh_bus.text import decode
 
 if TYPE_CHECKING:
     from mesh_bus.changes.change import Change
+    from mesh_bus.changes.start import Facts
 
 # Besides the secret files. These may be committed, and then what HEAD has of them is no secret.
 _SETTINGS_FILES = (
@@ -51,9 +53,10 @@ def scrub_for_log(mesh: Mesh, text: str) -> str:
 class NodeSecrets:
     """The values in a node's .env and similar files. Its agent may read them, but nothing that is recorded has them."""
 
-    def __init__(self, change: "Change", paths: Iterable[str]) -> None:
-        """`paths` are the node's files that git may not have. The node's top is always looked at."""
+    def __init__(self, change: "Change", found: "Facts") -> None:
+        """It looks at the node's top, at the files that git does not have, and just inside each ignored folder."""
         self._change = change
+        paths = [*found.uncommitted, *_just_inside(change, found.unlisted)]
         self._files = {path for path in (*os.listdir(change.root), *paths) if _holds_settings(path)}
         self._names: dict[str, str] = {}
         self._committed: dict[str, bool] = {}
@@ -64,7 +67,7 @@ class NodeSecrets:
         """Outside a session."""
         from mesh_bus.changes.start import Start
 
-        return cls(change, Start(change).facts.uncommitted)
+        return cls(change, Start(change).facts)
 
     def refresh_for(self, path: str) -> None:
         """The agent has read this file, which may lie where nobody had looked."""
@@ -110,6 +113,12 @@ class NodeSecrets:
             except GitError:
                 return False
         return self._committed[value]
+
+
+def _just_inside(change: "Change", folders: Iterable[str]) -> Iterator[str]:
+    for folder in sorted(folders, key=len)[:_MOST_FILES]:
+        with suppress(OSError), os.scandir(change.root / folder) as entries:
+            yield from (f"{folder}/{entry.name}" for entry in islice(entries, _MOST_FILES) if entry.is_file())
 
 
 def _holds_settings(path: str) -> bool:

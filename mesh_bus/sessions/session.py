@@ -49,7 +49,7 @@ class Session:
         self.place = Workplace(
             config, node, assignment.session, change, writes_rules=self.writes_rules, anew=bool(self._task)
         )
-        self.secrets = NodeSecrets(change, self.place.workspace.start.facts.uncommitted)
+        self.secrets = NodeSecrets(change, self.place.workspace.start.facts)
         self.partly_read: dict[str, file_tools.Pages] = {}
         self.outside = Outside(config, node.name, assignment.session, stop, self.deadline, self.place)
         self.instructions = self.request = ""
