@@ -44,3 +44,8 @@ def quote(text: str) -> str:
 
 def slug(text: str, width: int = 48) -> str:
     return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:width].rstrip("-")
+
+
+def without_colours(text: str) -> str:
+    """Text that is pasted or captured from a terminal has its colour codes."""
+    return re.sub(r"\x1b\[[\d;]{0,20}m", "", text)

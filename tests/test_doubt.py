@@ -207,6 +207,7 @@ FORMS = [
         "---\nsender: {}\n---",
         "---\nfrom: [{}]\n---",
         "+++\nfrom = '{}'\n+++",
+        "\x1b[1mFrom: {}\x1b[0m",
         "Fom: {}",
         "**Form:** {}",
         "Von: {}",

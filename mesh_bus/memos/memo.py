@@ -9,7 +9,7 @@ from functools import lru_cache
 from mesh_bus.errors import Unreadable
 from mesh_bus.memos import front
 from mesh_bus.memos.headers import OWNER_KEYS, PRIORITY_KEYS, read_head
-from mesh_bus.text import decode
+from mesh_bus.text import decode, without_colours
 
 _HELD_STATUS = re.compile(
     r"((already|all|mostly) )?(done|completed?|finished|closed|resolved|fixed)\b"
@@ -70,7 +70,7 @@ def parse(data: bytes) -> Memo:
         raise Unreadable("It is not a text file; save it as UTF-8 text, or move it out of this folder.")
     if not text or text.isspace():
         raise Unreadable("It is empty; write the memo and save it again, or delete the file.")
-    block, body = front.split(text)
+    block, body = front.split(without_colours(text))
     above = _grouped(front.fields(block)) if block else {}
     head = read_head(body, addressed="to" in above or "from" in above, titled=bool(_subject(above)))
     below = _grouped(head.fields)
@@ -109,7 +109,7 @@ def held_status(status: str) -> bool:
 
 def like_from(memo: Memo) -> list[str]:
     """What follows each thing near the top that a reader might take for the memo's From."""
-    top = memo.text[:_TOP].replace("\r", "\n")
+    top = without_colours(memo.text[:_TOP]).replace("\r", "\n")
     return [*(value for key, value in memo.headers.items() if _FOR_FROM.fullmatch(key)), *_LIKE_FROM.findall(top)]
 
 

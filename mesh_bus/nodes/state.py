@@ -10,13 +10,12 @@ from mesh_bus.nodes.library import is_absent
 from mesh_bus.nodes.next_actions import next_actions
 from mesh_bus.nodes.sections import ITEM, Field, Layout, Section
 from mesh_bus.sandbox.view import View
-from mesh_bus.text import one_line
+from mesh_bus.text import one_line, without_colours
 
 PLACES = ("STATE.md", ".planning/STATE.md", "planning/STATE.md", ".gsd/STATE.md")  # the first that is there counts
 LARGEST = 20_000_000  # bytes of a STATE.md or HISTORY.md
 _UPDATED = ("last updated", "last update", "last updated on", "last activity", "last modified", "updated", "updated at")
 _EMPHASIS = re.compile(r"\*\*|\0+")
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")  # pasted from a terminal
 _TICKED = re.compile(r"^[ \t]{0,40}(?:[-*+]|\d{1,4}[.)]) \[[xX✅]\].*\n?", re.M)
 _NOW = ("reference", "status", "focus", "blockers", "next", "handover", "progress")
 _MOST_PARTS = 24
@@ -38,7 +37,7 @@ def place_in(view: View) -> str:
 
 
 def read_state(text: str) -> State:
-    layout = Layout(_COLOUR.sub("", text))
+    layout = Layout(without_colours(text))
     evidence = _plain(blockers.evidence(layout), 300)
     focus = [_plain(each.value) for each in layout.labelled("current focus", "focus", "active focus", "working on")]
     stated = next((each for each in focus if not blockers.NOTHING.match(each)), "")
