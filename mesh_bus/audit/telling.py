@@ -12,12 +12,14 @@ def when(time: str) -> str:
 
 def tells(line: dict[str, Any]) -> bool:
     """Whether a journal line says anything to a person."""
-    return line["event"] not in ("moved", "reserved", "format", "commit_due", "served", "sent", "awaited")
+    return line["event"] not in ("moved", "reserved", "format", "commit_due", "served", "sent", "awaited", "foreign")
 
 
 def told(line: dict[str, Any]) -> str:
     keys = ("subject", "why", "reason", "authority", "problem", "ending", "revision", "tool")
     words = [str(line[key]) for key in keys if line.get(key)]
+    if line["event"] == "committed" and not line.get("revision"):
+        words.insert(0, "No commit was made.")
     if line["event"] == "config_changed":
         words.append("; ".join(_setting(key, now, line["before"].get(key)) for key, now in line["settings"].items()))
     if line["event"] == "audit_repaired":

@@ -11,13 +11,14 @@ from mesh_bus import disk
 from mesh_bus.audit import marks, reading, soundness
 from mesh_bus.audit.record import CLOSED, OPEN
 from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import claims, folders, notify_state, presence, sync_state
+from mesh_bus.bus import claims, folders, notify_state, presence, stuck_schedules, sync_state
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.link import news
 from mesh_bus.bus.views import row
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.memos.files import is_memo
+from mesh_bus.routing.rules import stale_rules
 from mesh_bus.sandbox.processes import session_processes
 
 
@@ -119,6 +120,7 @@ def _files(bus: Bus) -> tuple[int, int, list[str]]:
 def problems_in(bus: Bus) -> Iterator[str]:
     totals = bus.totals
     yield from bus.config.problems
+    yield from stale_rules(bus.config.routes, bus.config.registry.whole)
     for node in bus.config.registry.nodes.values():
         if trouble := folders.trouble(node, known=node.name in totals.nodes) or claims.rival(bus.home, node):
             yield f"{trouble}."
@@ -130,6 +132,7 @@ def problems_in(bus: Bus) -> Iterator[str]:
         yield from sync_state.problems(bus.home)
     yield from news.problems(bus.config)
     yield from notify_state.problems(bus.config)
+    yield from stuck_schedules.problems(bus)
     yield from totals.alerts.values()
     resting = [rest["reason"] for rest in totals.resting.values()]
     yield from resting

@@ -15,7 +15,7 @@ from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.git import state
-from mesh_bus.git.repo import find_repo, obeyed_paths
+from mesh_bus.git.repo import enclosing, find_repo, obeyed_paths
 from mesh_bus.routing.decide import Router
 from mesh_bus.sandbox import protected, spawn, toolchain
 from mesh_bus.sandbox.view import View
@@ -28,7 +28,8 @@ _MOST_MOUNTS = 100  # of one kind; bubblewrap slows with their number
 
 def hidden_from(config: Config, node: Node) -> tuple[Path, ...]:
     others = (other.path for other in config.registry.nodes.values() if other is not node)
-    return config.home.root, config.inbox, config.registry.file, *others
+    doubtful = (path for paths in config.registry.skipped.values() for path in paths if node.path in path.parents)
+    return config.home.root, config.inbox, config.registry.file, *others, *doubtful
 
 
 def open_change(config: Config, node: Node, folder: Path) -> Change:
@@ -60,10 +61,23 @@ def survey(config: Config, node: Node, change: Change, known: Collection[str] = 
     change.facts.surveyed |= protected.survey(node.path, obeyed, [*links, *known])
 
 
+def git_shows_others(config: Config, node: Node, change: Change) -> bool:
+    """Whether the node's .git has files of a node or a home inside it, or is shared with another organization."""
+    if not (repo := enclosing(node.path)) or repo.prefix:
+        return False
+    if (inside := change.closed - {"memos"}) and state.ever_had(repo, inside):
+        return True
+    others = (other for other in config.registry.nodes.values() if other.organization != node.organization)
+    repos = (enclosing(other.path) for other in others) if (repo.git_dir / "worktrees").exists() else ()
+    return any(each and repo.git_dir in each.git_dir.resolve().parents for each in repos)
+
+
 def jail_for(
     config: Config, node: Node, view: View, marker: str, stage: Stage, repos: Sequence[str] = ()
 ) -> spawn.Jail:
     policy = config.policy(node.name)
+    if policy.sandbox and git_shows_others(config, node, stage.change):
+        view = replace(view, hidden=(*view.hidden, node.path / ".git"))
     return spawn.Jail(
         view=view,
         session=marker,
@@ -92,7 +106,17 @@ def workspace_for(config: Config, node: Node, session: str, start: Start) -> Wor
 
 
 class Workplace:
-    def __init__(self, config: Config, node: Node, session: str, change: Change, *, writes_rules: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        node: Node,
+        session: str,
+        change: Change,
+        *,
+        writes_rules: bool = False,
+        anew: bool = False,
+    ) -> None:
+        """`anew`: without what earlier sessions left in the change."""
         self.home, self.session, self.change = config.home, session, change
         self.policy = config.policy(node.name)
         # With the folder's identity, so that a name which passes to another project brings nothing along.
@@ -100,6 +124,8 @@ class Workplace:
         self.folder = config.home.session(session)
         self._config, self._node = config, node
         workspace_for(config, node, session, Start(change)).settle()  # what a session that failed could not
+        if anew:
+            change.clear()
         if not change:
             begin(change)
         start = Start.take(change)
@@ -123,7 +149,7 @@ class Workplace:
         def is_over() -> bool:
             return self.workspace.watch() or bool(until and until())
 
-        with self.workspace.staged() as stage:
+        with self.workspace.staged(b"\n".join((*map(os.fsencode, argv), stdin))) as stage:
             repos = self.workspace.start.status.nested_repos
             jail = jail_for(self._config, self._node, self.view, self.home.marker(self.session), stage, repos)
             jail = grant.widen(jail) if grant else jail
