@@ -46,6 +46,9 @@ def test_a_second_home_leaves_a_node_alone_until_the_first_lets_it_go(shop, in_g
         shop.git("init", "-q")
     assert "mesh-bus" not in shop.git("status", "--porcelain", "-uall") + shop.git("ls-files")
 
+    registry = shop.mesh.home / "registry.yaml"
+    shop.mesh.write(registry, registry.read_text().replace("path:", "pth:"))
+    assert "is served by" in status(other)["problems"][0]
     drop_from_registry(shop, shop.home)
     serve(other)
     shop.mesh.drop(memo(subject="Two"), "two.md", "web/incoming")

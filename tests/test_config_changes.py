@@ -141,3 +141,8 @@ def test_ordinary_settings_are_not_taken_for_secrets(text):
 def test_a_new_secret_in_place_of_a_committed_one_is_kept_back():
     old = b"tools: {t: {run: [deploy, --token, plum]}}"
     assert doubt(Path("f"), old.replace(b"plum", b"pear"), old) == "`tools.t.run`"
+
+
+def test_the_value_of_a_secret_variable_is_kept_back_however_plain(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "plumtractor")
+    assert doubt(Path("f"), b"tools: {t: {run: [deploy, plumtractor]}}", b"")

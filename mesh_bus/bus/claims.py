@@ -8,6 +8,7 @@ import json
 import os
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -127,7 +128,8 @@ class _Other:
     def serving(self, node: Node) -> Config | None:
         if self._loaded is None or self._live.changed():
             config = self._live.load()
-            self._loaded = config, {each.path for each in config.registry.nodes.values()}
+            meant = chain.from_iterable(config.registry.skipped.values())  # a slip in an entry lets no node go
+            self._loaded = config, {*(each.path for each in config.registry.nodes.values()), *meant}
         config, paths = self._loaded
         return config if node.path in paths or not config.usable else None
 

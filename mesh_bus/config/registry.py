@@ -16,8 +16,8 @@ from mesh_bus.errors import ConfigError
 
 OWN = "node:"  # begins the organization of a node that names none; no named organization may
 
-_NAME_KEYS = ("name", "id", "slug")
-_PATH_KEYS = ("path", "repo_path", "local_path", "project_path", "dir", "directory", "folder", "root", "workdir")
+NAME_KEYS = ("name", "id", "slug")
+PATH_KEYS = ("path", "repo_path", "local_path", "project_path", "dir", "directory", "folder", "root", "workdir")
 
 Words = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 
@@ -66,8 +66,8 @@ class Registry:
 class Entry(BaseModel):
     """Unknown keys are ignored: other tools keep their own in this file."""
 
-    name: Text = Field(validation_alias=AliasChoices(*_NAME_KEYS))
-    path: Text = Field(validation_alias=AliasChoices(*_PATH_KEYS))
+    name: Text = Field(validation_alias=AliasChoices(*NAME_KEYS))
+    path: Text = Field(validation_alias=AliasChoices(*PATH_KEYS))
     organization: str | None = None
     description: str | None = None
     tags: Words = ()
@@ -127,7 +127,7 @@ def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry
             inner, problem = complaint(Entry, error)
             if (
                 isinstance(raw, dict)
-                and raw.keys().isdisjoint(_PATH_KEYS)
+                and raw.keys().isdisjoint(PATH_KEYS)
                 and (key := next(iter(_folders_in(file, raw)), ""))
             ):
                 problem = f"it has no `path:`; `{key}` seems to hold its folder, so give that as `path:`"
@@ -172,7 +172,7 @@ def parse_registry(file: Path, data: bytes, host: str | None = None) -> Registry
 
 def _name_in(raw: object, place: Place) -> str:
     """What a broken entry is probably called: by its name, else by its first value."""
-    values = [*(raw.get(key) for key in _NAME_KEYS), *raw.values()] if isinstance(raw, dict) else [raw]
+    values = [*(raw.get(key) for key in NAME_KEYS), *raw.values()] if isinstance(raw, dict) else [raw]
     return next((value for value in values if isinstance(value, str) and value), f"entry {place[-1]}")
 
 
@@ -183,7 +183,7 @@ def _folders_in(file: Path, raw: object, above: str = "") -> dict[str, Path]:
         if (
             isinstance(value, str)
             and value.isprintable()
-            and key not in (*_NAME_KEYS, "organization")
+            and key not in (*NAME_KEYS, "organization")
             and value.strip("./")
         ):
             path = Path(os.path.realpath(file.parent / os.path.expanduser(value)))

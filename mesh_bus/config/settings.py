@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 
 from mesh_bus.config.document import read_document
 from mesh_bus.config.outside import without_variables
+from mesh_bus.config.registry import NAME_KEYS, PATH_KEYS
+from mesh_bus.secrets import Secrets, of_environment
 from mesh_bus.text import decode
 
 # Their values name something that the bus looks up, or choose among words of its own.
 _NAMING = frozenset(
-    {"name", "path", "organization", "tags", "aliases", "dependencies", "host", "registry", "inbox", "ca", "read_only"}
+    {*NAME_KEYS, *PATH_KEYS, "organization", "tags", "aliases", "dependencies", "host"}
+    | {"registry", "inbox", "ca", "read_only"}
     | {"agent", "model", "cli", "program", "programs", "tool", "tools", "type", "to", "from", "cron", "timezone"}
     | {"env", "variables", "api_key_env", "password_env", "autonomy", "land", "action", "tier", "rules"}
 )
@@ -41,14 +44,16 @@ class Setting(NamedTuple):
 
 def settings(file: Path, data: bytes) -> Iterator[Setting]:
     """As the file has them: no default is among them, and a key that the bus ignores is."""
-    return (_setting(place, words) for place, words in _leaves(read_document(file, data).data, ()))
+    known = of_environment(os.environ)
+    return (_setting(place, words, known) for place, words in _leaves(read_document(file, data).data, ()))
 
 
-def _setting(place: tuple[str, ...], words: str | list[str]) -> Setting:
+def _setting(place: tuple[str, ...], words: str | list[str], known: Secrets) -> Setting:
     key = ".".join(_GENERATED.sub("…", part) for part in place)
     value = words if isinstance(words, str) else f"[{', '.join(words)}]"
     texts = [words] if isinstance(words, str) else words
-    return Setting(key, value, "…" in key or any(_may_be_secret(place, text) for text in texts))
+    is_odd = "…" in key or any(_may_be_secret(place, text) for text in texts)
+    return Setting(key, value, is_odd or bool(known.found_in(value)))
 
 
 def _leaves(value: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str | list[str]]]:
@@ -58,7 +63,7 @@ def _leaves(value: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
     elif isinstance(value, list) and all(isinstance(item, str) for item in value):
         yield from [(place, value)] if value else ()
     elif isinstance(value, list):
-        names = [item.get("name") if isinstance(item, dict) else None for item in value]
+        names = list(map(_name_of, value))
         is_named = all(isinstance(name, str) and not _is_odd_name(name) for name in names)
         if not is_named or len(set(names)) < len(names):
             names = [str(number) for number in range(1, len(value) + 1)]
@@ -68,6 +73,10 @@ def _leaves(value: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
             yield from _leaves(item, (*place, str(name)))
     elif value is not None:
         yield place, value
+
+
+def _name_of(item: Any) -> Any:
+    return next((item[key] for key in NAME_KEYS if key in item), None) if isinstance(item, dict) else None
 
 
 def _may_be_secret(place: tuple[str, ...], text: str) -> bool:
@@ -99,16 +108,16 @@ def _unless_known(word: re.Match[str]) -> str:
 def doubt(file: Path, data: bytes, committed: bytes) -> str:
     """The part of a file that may be a secret and that its committed version lacks, or nothing."""
     old, text = decode(committed) or "", decode(data) or ""
-    document = read_document(file, data)
+    document, known = read_document(file, data), of_environment(os.environ)
     if document.duplicates:  # only the first of two values is among the settings
         return f"line {document.duplicates[0][1]}"
     for place, words in _leaves(document.data, ()):
-        setting = _setting(place, words)
+        setting = _setting(place, words, known)
         parts = [*_GENERATED.findall(" ".join(place)), *([words] if isinstance(words, str) else words)]
         if setting.may_be_secret and any(part not in old for part in parts):
             return f"`{setting.key}`"
     for number, line in enumerate(text.splitlines(), 1):
         comment = re.search(r"(?:^|\s)#(.*)", line)
-        if comment and comment[1] not in old and _is_odd(comment[1]):
+        if comment and comment[1] not in old and (_is_odd(comment[1]) or known.found_in(comment[1])):
             return f"the comment on line {number}"
     return ""
