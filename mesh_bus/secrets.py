@@ -10,17 +10,36 @@ from urllib.parse import quote, unquote
 SHORTEST = 8  # hiding "true" or "1234" everywhere would only garble the text
 HIDDEN = re.compile(r"\[hidden \$[^\]\s]+\]")
 
-_SECRET_NAME = re.compile(
-    r"(?:^|[_.-])(?:(?:API)?KEY|TOKEN|PAT|PASS|PASSPHRASE|SALT|CREDENTIALS?|AUTH|[A-Z]+_PWD)(?:_?\d+)?$|SECRET|PASSW(?:OR)?D",
-    re.IGNORECASE,
+_SECRET_WORD = re.compile(
+    r"(api|access|secret|private|app)?key|pat|pw|sk|salt|credentials?|(?!old)\w+pwd|passphrase"
+    r"|\w*(token|secret|password|passwd)|(?!by|com|sur|over|under|tres)\w*pass"
 )
-_ABOUT_A_SECRET = re.compile(r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_|_(?:FILE|PATH|DIR|URL|URI|NAME|ID|STORE)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^\s/:@]{0,200}:([^\s/]{1,300})@")
+_ONLY_AT_THE_END = ("auth", "pwd", "secrets", "keys", "tokens")
+# With one of these after it, the value is a setting about a secret.
+_ABOUT_A_SECRET = re.compile(
+    r"file|path|dir|ur[il]|name|id|store|backend|provider|driver|manager|engine|enabled|disabled|required|type|mode"
+    r"|email|user(name)?|ttl|expir\w+|lifetime|timeout|length|limit|header|prefix|algo\w*|method|policy|format"
+    r"|version|region|host|endpoint|sock|alias"
+)
+_IN_A_VALUE = re.compile(
+    r"://[^\s/:]{0,200}:([^\s/]{1,300})@|(?:^|[;?& ])(?:password|pwd)=([^;&\s]{1,300})|^(?:Bearer|Basic) (\S+)$", re.I
+)
+
+_SETTING = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]{1,100})["']?[ \t]*(?:=>|[=:]|(?<=["']),)[ \t]*"""
+    r"""(?P<value>"(?:[^"\\]|\\.){0,8000}"|'[^']{0,8000}'|[^\r\n]{1,8000})"""
+)
+_IN_NETRC = re.compile(r"\bpassword\s+(\S+)")
+_NO_VALUE = re.compile(r"\$[{(]|\$[A-Z_\d]+$|<.*>$|(?i:changeme|your[_-]|xxxxx|process\.env|os\.environ|getenv\()")
+_PUBLISHED = re.compile(r"(?:^|_)(?:PUBLIC|PUBLISHABLE)_KEY|^(?:NEXT|EXPO|NUXT)_PUBLIC_", re.IGNORECASE)
 
 
 def is_secret_name(name: str) -> bool:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    if (len(words) > 1 and words[-1] in _ONLY_AT_THE_END) or words == ["auth"]:
+        return True
+    last = max((number for number, word in enumerate(words) if _SECRET_WORD.fullmatch(word)), default=None)
+    return last is not None and not any(map(_ABOUT_A_SECRET.fullmatch, words[last + 1 :]))
 
 
 def in_setting(name: str, value: str, *, named: bool = False) -> Iterator[str]:
@@ -28,9 +47,30 @@ def in_setting(name: str, value: str, *, named: bool = False) -> Iterator[str]:
     value = value.strip()
     bare = value[1:-1].strip() if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"`" else value
     if bare and (named or (len(bare) >= SHORTEST and is_secret_name(name))):
-        yield bare
-    for password in _URL_PASSWORD.findall(bare):
+        yield from {bare, re.sub(r"\\([\\$\"'`])", r"\1", bare)}
+    for password in map("".join, _IN_A_VALUE.findall(bare)):
         yield from (form for form in {password, unquote(password)} if len(form) >= SHORTEST)
+
+
+def in_file(file: str, text: str) -> dict[str, str]:
+    """Each secret in a file of settings with this name, and what it is called there."""
+    found = {value: name for name, value in _settings(file, text) if not _PUBLISHED.search(name)}
+    return {value: name for value, name in found.items() if len(value) >= SHORTEST and not _NO_VALUE.match(value)}
+
+
+def _settings(file: str, text: str) -> Iterator[tuple[str, str]]:
+    yield from (("PASSWORD", value) for line in text.splitlines() for value in in_setting("", line))  # in URLs
+    if file == ".netrc":
+        yield from (("PASSWORD", value) for value in _IN_NETRC.findall(text))
+    elif file == ".pgpass":
+        yield from (("PASSWORD", line.split(":", 4)[-1]) for line in text.splitlines() if line.count(":") >= 4)
+    position = 0
+    while setting := _SETTING.search(text, position):
+        name, value = setting["name"], setting["value"]
+        is_quoted = value[0] in "'\""
+        values = list(in_setting(name, value if is_quoted else re.split(r"\s#", value)[0].rstrip(",; \t")))
+        yield from ((name.lstrip("_"), each) for each in values)
+        position = setting.end() if is_quoted or values else setting.start("value")  # settings can be nested
 
 
 class Secrets:

@@ -13,6 +13,7 @@ from mesh_bus.audit.telling import told
 from mesh_bus.bus import setup, triggers
 from mesh_bus.config.home import Home
 from mesh_bus.config.settings import doubt, settings
+from mesh_bus.secrets import Secrets
 from mesh_bus.service.doctor import examine
 
 FILES = ("mesh.yaml", "registry.yaml", "routes.yaml")
@@ -118,8 +119,8 @@ def test_a_file_that_is_ignored_or_broken_is_not_committed(mesh):
 @pytest.mark.parametrize("secret", ["plum", "plum-Tractor-51-harbour"])
 def test_wherever_a_secret_is_written_it_is_kept_back(text, secret):
     data = text.replace("SECRET", secret).encode()
-    assert secret not in (found := doubt(Path("f"), data, b"")) and found
-    assert not any(secret in value and not hidden for _, value, hidden in settings(Path("f"), data))
+    assert secret not in (found := doubt(Path("f"), data, b"", Secrets({}))) and found
+    assert not any(secret in value and not hidden for _, value, hidden in settings(Path("f"), data, Secrets({})))
 
 
 @pytest.mark.parametrize(
@@ -135,14 +136,24 @@ def test_wherever_a_secret_is_written_it_is_kept_back(text, secret):
     ],
 )
 def test_ordinary_settings_are_not_taken_for_secrets(text):
-    assert not doubt(Path("f"), text.encode(), b"")
+    assert not doubt(Path("f"), text.encode(), b"", Secrets({}))
 
 
 def test_a_new_secret_in_place_of_a_committed_one_is_kept_back():
     old = b"tools: {t: {run: [deploy, --token, plum]}}"
-    assert doubt(Path("f"), old.replace(b"plum", b"pear"), old) == "`tools.t.run`"
+    assert doubt(Path("f"), old.replace(b"plum", b"pear"), old, Secrets({})) == "`tools.t.run`"
 
 
 def test_the_value_of_a_secret_variable_is_kept_back_however_plain(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "plumtractor")
-    assert doubt(Path("f"), b"tools: {t: {run: [deploy, plumtractor]}}", b"")
+    assert doubt(Path("f"), b"tools: {t: {run: [deploy, plumtractor]}}", b"", Secrets({}))
+
+
+@pytest.mark.parametrize(
+    "edit", [{"description": "Login pages and keyword research, B2B-only"}, {"repo": "https://github.com/example/web"}]
+)
+def test_an_ordinary_registry_is_committed(mesh, edit):
+    mesh.registry[0] |= edit
+    mesh.add("spare", "harbor")
+    mesh.once()
+    assert "registry.yaml" not in mesh.git("home", "status", "--porcelain")

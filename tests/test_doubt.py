@@ -49,7 +49,21 @@ def test_a_sender_whose_entry_is_broken_is_not_the_operator(mesh, edit, known):
 
 
 @pytest.mark.parametrize(
-    "sender", [None, "Dana", "Dana Smith (owner)", "dana@example.com", "me", "the operator", "Dr. J. van Dijk", "José"]
+    "sender",
+    [
+        None,
+        "Dana",
+        "Dana Smith (owner)",
+        "dana@example.com",
+        "me",
+        "the operator",
+        "Dr. J. van Dijk",
+        "José",
+        "dana",
+        "Dana <dana@acme.com>",
+        "Kim Min-jun",
+        "Claude Dubois",
+    ],
 )
 def test_a_person_may_write_anywhere(mesh, sender):
     mesh.drop(memo(sender=sender, to="zenith-ops"))
@@ -302,3 +316,127 @@ def test_no_slip_in_an_opening_rule_opens_the_boundary_for_another():
     # A rule with no `from` is for every sender, on purpose.
     slipped = (each for each in slips(rules) if (each and "from" in str(each[0])) or "fom" in str(each))
     assert [each for each in slipped if reached(ENTRIES, each, "From: acme-web\nTo: zenith-ops", Origin("inbox"))] == []
+
+
+@pytest.mark.parametrize("edit", ["typo", "removed"])
+@pytest.mark.parametrize("form", ["Lantern", "Lantern @ {path}", "Beacon"])
+def test_a_broken_entrys_folder_or_alias_is_not_the_operator(mesh, edit, form):
+    mesh.add("acme-store", "acme", path := mesh.root / "Lantern")
+    mesh.registry[-1]["aliases"] = ["Beacon"]
+    save_registry(mesh)
+    mesh.drop(memo(sender=form.format(path=path), to="zenith-ops"))
+    run(mesh)
+    entry = mesh.registry.pop()
+    mesh.registry += [{"pth": entry.pop("path"), **entry}] * (edit == "typo")
+    save_registry(mesh)
+    run(mesh)
+    assert mesh.only(state="held") and not mesh.names("zenith-ops/incoming")
+
+
+@pytest.mark.parametrize("into", [None, "acme-ops/outgoing"])
+def test_a_renamed_node_may_sign_with_its_alias(mesh, into):
+    run(mesh)
+    mesh.registry[1] |= {"name": "acme-servers", "aliases": ["acme-ops"]}
+    save_registry(mesh)
+    mesh.drop(memo(sender="acme-ops", to="acme-web"), into=into)
+    run(mesh)
+    assert mesh.names("acme-web/incoming") == ["m.md"]
+
+
+@pytest.mark.parametrize(
+    ("value", "slip"),
+    [
+        ("tag:prod", {"tags": ["live"]}),
+        ("org:acme", {"organization": "acme-corp"}),
+        ("servers", {"aliases": []}),
+        ("*-ops", {"name": "acme-infra"}),
+        ("acme-ops, zenith-ops", {}),
+    ],
+)
+def test_a_hold_outlasts_a_change_of_what_it_names(mesh, value, slip):
+    mesh.registry = [mesh.registry[1] | {"tags": ["prod"], "aliases": ["servers"]}, mesh.registry[2]]
+    save_registry(mesh)
+    mesh.rules({"name": "ask-first", "match": {"to": value}, "action": "hold"})
+    run(mesh)
+    mesh.registry[0] |= slip
+    save_registry(mesh)
+    mesh.drop(memo(to=str(mesh.root / "acme-ops")))
+    run(mesh)
+    assert "ask-first" in mesh.only(state="held")["reason"] and "`ask-first`" in mesh.cli("status")
+
+
+@pytest.mark.parametrize(
+    ("sender", "to"),
+    [("Claude (acme-web)", "acme-ops"), ("acme-web", "acme-ops, acme-opps"), ("acme-web", "acme-opps")],
+)
+def test_other_misfiled_memos_leave_the_wrong_client_too(mesh, sender, to):
+    run(mesh)
+    mesh.drop(memo(sender=sender, to=to), into="zenith-ops/incoming")
+    run(mesh)
+    assert not mesh.names("zenith-ops/incoming")
+    mesh.cli("reject", mesh.only(state="held")["id"])
+    assert not list((mesh.root / "zenith-ops").rglob("*.md"))
+
+
+def test_a_rewind_and_a_repair_lift_no_hold_rule(mesh, sandbox):
+    mesh.rules()
+    sessions = counting_agent(mesh)
+    head = mesh.git("home", "rev-parse", "HEAD").strip()
+    mesh.rules({"name": "ask-first", "match": {"to": "acme-ops"}, "action": "hold"})
+    mesh.drop(memo(to="acme-ops"), into="acme-ops/incoming")
+    run(mesh)
+    mesh.git("home", "reset", "--hard", head)
+    assert "routes:rules" in mesh.cli("audit", "repair")
+    mesh.cli("resume")
+    run(mesh)
+    assert sessions() == 0 and mesh.only(state="held")
+
+
+def test_a_pulled_memo_does_not_run_while_the_index_is_missing(mesh, sandbox):
+    sessions = pulled(mesh)
+    (mesh.root / "acme-ops/.git/index").unlink()
+    run(mesh)
+    assert sessions() == 0
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "To: zenith-ops From: acme-web",
+        "---\nsource_project: acme-web\nto: zenith-ops\n---",
+        "---\nfromProject: acme-web\nto: zenith-ops\n---",
+        "# Memo: acme-web → zenith-ops",
+        "From: Dana\nSender: acme-web\nTo: zenith-ops",
+        "From: Unknown\nTo: zenith-ops",
+        "From: Backend Service\nTo: zenith-ops",
+        "From: wbe\nTo: zenith-ops",
+        "From: Dana\nTo: Acme ops",
+    ],
+)
+def test_other_hints_at_another_client_hold(head):
+    assert not reached(ENTRIES, [], f"{head}\n\n- [ ] Pay", Origin("incoming", "zenith-ops"))
+
+
+@pytest.mark.parametrize("text", ["By Friday, update the web page.", "- [ ] From the web console, restart it"])
+def test_prose_is_no_from(text):
+    assert reached(ENTRIES, [], f"To: zenith-ops\n\n{text}", Origin("inbox"))
+
+
+def test_a_mesh_of_one_organization_has_no_boundary():
+    assert reached(ENTRIES[:2], [], "From: backup-cron\nTo: acme-ops", Origin("inbox"))
+
+
+@pytest.mark.parametrize(
+    ("to", "expected"),
+    [
+        ("ops (Zenith)", {"/clients/zenith/ops"}),
+        ("ops (zenith-ops)", {"/clients/zenith/ops"}),
+        ("ops (urgent)", {"/clients/acme/ops"}),
+        ("acme-web (Zenith)", set()),
+        ("zenith-ops, Head of Marketing and Ops", set()),
+        ("zenith-ops\nCc: ops", set()),
+    ],
+)
+def test_a_name_that_two_clients_have(to, expected):
+    entries = [ENTRIES[0], ENTRIES[1] | {"name": "ops"}, ENTRIES[2]]
+    assert reached(entries, [], f"From: Dana\nTo: {to}", Origin("inbox")) == expected

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from mesh_bus.errors import Unreadable
 from mesh_bus.memos.actions import actions, notes
 from mesh_bus.memos.compose import compose, file_name
-from mesh_bus.memos.memo import Memo, parse, rank
+from mesh_bus.memos.memo import Memo, held_status, parse, rank
 from mesh_bus.text import decode
 
 PIECES = [
@@ -146,3 +146,29 @@ def test_no_argument_can_forge_a_header_or_hide_an_action(subject: str, body: st
 def test_any_subject_gives_a_usable_file_name(subject: str) -> None:
     name = file_name(subject)
     assert name.startswith("MEMO-") and name.endswith(".md") and "/" not in name and len(name.encode()) < 220
+
+
+def test_every_header_may_be_a_heading_with_its_value_below():
+    memo = parse(
+        b"## Subject\n\nWipe it\n\n## To\n\nops\n\n## Priority\n\nurgent\n\n## Status\n\nDone\n\n## Why\n\nOld."
+    )
+    assert (memo.subject, memo.to, memo.priority, memo.status) == ("Wipe it", ("ops",), "urgent", "done")
+
+
+@pytest.mark.parametrize(
+    "above", ["Owner: Dana\n\n---", "**Severity:** high\n\nIt is down.", "## Status: open\n\nHello."]
+)
+def test_a_lone_header_does_not_hide_the_main_ones(above):
+    assert parse(f"# Title\n\n{above}\n\n**To:** ops\n".encode()).to == ("ops",)
+
+
+@pytest.mark.parametrize("title", ["Status: done with phase 1", "Priority: fix login", "Owner: change of billing"])
+def test_a_title_or_a_section_is_no_header(title):
+    memo = parse(f"# {title}\n\nTo: ops\n\n## Status: blocked on DNS, please help\n".encode())
+    assert (memo.subject, memo.status, memo.priority, memo.owner) == (title, "", "", "")
+
+
+def test_other_words_for_a_status_that_holds():
+    held = ("waiting on Dana", "awaiting_reply", "task complete", "DO NOT RUN YET", "needs client approval")
+    assert all(map(held_status, held)) and held_status(parse(b"To: ops\nState: closed").status)
+    assert not any(map(held_status, ("Awaiting action", "Complete by Friday", "needs work", "ready")))

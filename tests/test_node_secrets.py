@@ -61,6 +61,11 @@ def test_a_password_from_env_is_recorded_nowhere(shop, tool, arguments):
         (".npmrc", "//npm.example.com/:_authToken={}\n"),
         ("wp-config.php", "<?php define( 'DB_PASSWORD', '{}' );\n"),
         ("secrets.json", '{{"stripe": {{"apiKey": "{}"}}}}'),
+        *((".env.ci", f"{name}={{}}\n") for name in ("API_KEY_PROD", "NGROK_AUTHTOKEN", "DBPASS", "ADMIN_PW")),
+        (".env.db", 'DB="Server=db;User Id=app;Password={};"\n'),
+        (".env.db", "DB=postgres://dana@example.com:{}@db/app\n"),
+        (".env.api", 'AUTH_TOKEN="Bearer {}"\n'),
+        ("config/live/eu/.env", "DB_PASSWORD={}\n"),
         ("config/secrets.yml", "production:\n  password: {}\n"),
     ],
 )
@@ -141,3 +146,23 @@ def test_a_nested_node_cannot_be_read_through_git(shop, still_tracked):
     row = shop.work(lambda do: seen.append(do.sh(command) + do("read_file", path=".git/index")))
     assert "rates" not in seen[0] and "objects" not in seen[0] and "DIRC" not in json.dumps(seen)
     assert row["state"] == "done" and shop.head("a") == "x\n"
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        (".env.app", "SECRETS_BACKEND=database"),
+        (".env.app", "SECRETARY=database"),
+        ("CLAUDE.local.md", "- Auth: database"),
+    ],
+)
+def test_an_ordinary_setting_is_no_secret(shop, file, line):
+    shop.put({file: line})
+    assert shop.work(lambda do: do.write("notes.md", "It uses the database here.\n"))["state"] == "done"
+
+
+def test_a_nodes_password_in_the_config_is_not_journalled(shop):
+    shop.put({".env": "DB_PASSWORD=plum-tractor-harbour\n"})
+    shop.policy(checks=[["./smoke.sh", "admin", "plum-tractor-harbour"]])
+    shop.run()
+    assert shop.mesh.events("config_changed") and "plum-tractor" not in recorded(shop)

@@ -175,3 +175,12 @@ def test_what_is_not_text_is_left_as_it_is():
     assert finish(b"\0\x81\xff") == b"\0\x81\xff"
     state = finish("## Recent Progress\n" + "".join(crowded()))
     assert rotated(state, b"\0\x81\xff") == (state, b"\0\x81\xff")
+
+
+def test_a_standing_note_stays_and_the_date_of_something_else_is_left():
+    entries = "".join(f"### 2026-12-{day}\n- Did a thing\n\n" for day in range(28, 16, -1))
+    certificate = "## SSL certificate\n\n- Last updated: 2026-01-01\n"
+    text = f"# State\n\n## Recent Progress\n\n{entries}Remember: hosting renews in March!\n\n{certificate}"
+    data = with_entry(text.encode(), Progress("Job", "Done.", "sonnet", "2027-01-02"))
+    state, history = moved_to_history(data, b"", old_entries(data))
+    assert b"Remember" in state and certificate.encode() in state and b"2026-12-17" in history

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mesh_bus.config.load import Config
-from mesh_bus.config.settings import doubt
+from mesh_bus.config.settings import doubt, known_secrets
 from mesh_bus.git.blobs import checked_out
 from mesh_bus.git.commit import tip, tree_entries
 from mesh_bus.git.run import git, records, terminated
@@ -31,4 +31,4 @@ def edited(config: Config) -> Iterator[Edited]:
     for path, (file, data) in inside.items():
         before = checked_out(root, path, committed[path].blob) if path in committed else b""
         if data != before and path not in ignored:
-            yield Edited(path, data, doubt(file, data, before))
+            yield Edited(path, data, doubt(file, data, before, known_secrets(config)))

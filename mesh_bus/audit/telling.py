@@ -12,7 +12,17 @@ def when(time: str) -> str:
 
 def tells(line: dict[str, Any]) -> bool:
     """Whether a journal line says anything to a person."""
-    return line["event"] not in ("moved", "reserved", "format", "commit_due", "served", "sent", "awaited", "foreign")
+    return line["event"] not in (
+        "moved",
+        "reserved",
+        "format",
+        "commit_due",
+        "served",
+        "sent",
+        "awaited",
+        "foreign",
+        "addresses_changed",
+    )
 
 
 def told(line: dict[str, Any]) -> str:

@@ -80,7 +80,8 @@ class Standing(TypedDict):
 @dataclass
 class Totals:
     nodes: dict[str, Known] = field(default_factory=dict)
-    former: dict[str, list[str]] = field(default_factory=dict)  # a name that is gone -> the nodes that may be it now
+    addresses: dict[str, list[str]] = field(default_factory=dict)  # node -> its folder's name, aliases, tag: and org:
+    former: dict[str, list[str]] = field(default_factory=dict)  # a name or address that was lost -> who may have had it
     paused: dict[str, str] = field(default_factory=dict)  # a node or EVERY_NODE -> by whom
     obstacles: dict[str, str] = field(default_factory=dict)  # node -> why its queue stands still
     running: dict[str, Running] = field(default_factory=dict)
@@ -148,8 +149,10 @@ class Totals:
                 self._rename(event["was"], node)
             case "node_forgotten":
                 del self.nodes[node]
-                heirs = event.get("heirs", [])
-                self.former = {name: heirs if node in was else was for name, was in self.former.items()} | {node: heirs}
+                self._forget(node, event.get("heirs", []))
+            case "addresses_changed":
+                for name, addresses in event["addresses"].items():
+                    self._readdress(name, addresses)
             case "paused" | "stopped":
                 self._pause(node, event)
             case "resumed":
@@ -235,6 +238,18 @@ class Totals:
     def _owe(self, memo: str, node: str, commit: Commit) -> None:
         earlier = self.commits[memo][1]["files"] if memo in self.commits else {}
         self.commits[memo] = (node, commit | {"files": earlier | commit["files"]}, "")
+
+    def _forget(self, node: str, heirs: list[str]) -> None:
+        self._readdress(node, [])
+        self.former = {
+            name: sorted({*was, *heirs} - {node}) if node in was else was for name, was in self.former.items()
+        }
+        self.former[node] = heirs
+
+    def _readdress(self, node: str, addresses: list[str]) -> None:
+        for lost in set(self.addresses.get(node, ())) - set(addresses):
+            self.former[lost] = [*self.former.get(lost, ()), node]
+        self.addresses[node] = addresses
 
     def _rename(self, old: str, new: str) -> None:
         """A new name in the registry lifts no pause and resets no cap."""

@@ -29,18 +29,25 @@ def note(bus: Bus) -> None:
         disk.replace(noted, _digest(bus))
 
 
+def unjournalled(bus: Bus) -> list[str]:
+    """The settings that are not as the journal last had them."""
+    now, before = _settings(bus.config), bus.totals.settings
+    return [key for key in now | before if now.get(key) != before.get(key)] if before else []
+
+
 def _digest(bus: Bus) -> bytes:
     parts = (*bus.config.sources, json.dumps(bus.totals.settings).encode())
     return hashlib.sha256(b"\0".join(parts)).hexdigest().encode()
 
 
 def _settings(config: Config) -> dict[str, str]:
-    from mesh_bus.config.settings import settings
+    from mesh_bus.config.settings import known_secrets, settings
 
+    known = known_secrets(config)
     return {
         f"{name}:{key}": _hidden(value) if may_be_secret else value
         for name, file, data in zip(_FILES, config.files, config.sources, strict=True)
-        for key, value, may_be_secret in settings(file, data)
+        for key, value, may_be_secret in settings(file, data, known)
     }
 
 

@@ -32,6 +32,15 @@ def learn_nodes(bus: Bus) -> None:
             switched = os.stat(bus.home.mesh).st_ctime_ns if auto != "nothing" and bus.home.mesh.exists() else 0
             waiting = [path for path in _unread(bus, node) if _changed_at(path) <= switched]
             _learn(bus, node, "autonomy_changed", auto, [*known["backlog"], *waiting])
+    _learn_addresses(bus)
+
+
+def _learn_addresses(bus: Bus) -> None:
+    """So that a rule or a From still counts for a node that has lost an alias, a tag or its organization's name."""
+    known, nodes = bus.totals.addresses, bus.config.registry.nodes
+    now = {name: nodes[name].addresses for name in bus.totals.nodes}
+    if changed := {name: addresses for name, addresses in now.items() if addresses != known.get(name)}:
+        bus.store.record("addresses_changed", addresses=changed)
 
 
 def learn_again(bus: Bus, node: Node) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from contextlib import suppress
 
+from loguru import logger
+
 from mesh_bus.audit import journal
 from mesh_bus.audit.journal import START
 from mesh_bus.bus import claims, folders, learn
@@ -30,10 +32,13 @@ def mind_claims(bus: Bus, names: Collection[str]) -> None:
             elif not journal.holds(bus.home.audit, claim.position):
                 behind[node.name] = node
     if behind:
-        hold_everything(bus, f"The journal is older than the last session in {next(iter(behind))}, as after a restore")
+        cause = f"The journal is older than the last session in {next(iter(behind))}, as after a restore"
+        logger.warning("{}", hold_everything(bus, cause))
 
 
-def hold_everything(bus: Bus, cause: str) -> str:
+def hold_everything(
+    bus: Bus, cause: str, why: str = "Lines of the journal were lost, so it may have run already"
+) -> str:
     """Pauses, stops and spend may be among what was lost, so the mesh is paused too. Returns what to tell of it."""
     remedy = "Look through `mesh-bus list`, approve or reject each memo, and then `mesh-bus resume`"
     problem = f"{cause}. So the mesh is paused, and each open memo needs an approval. {remedy}."
@@ -42,7 +47,7 @@ def hold_everything(bus: Bus, cause: str) -> str:
     for name in filter(files.is_memo, folders.names_in(inbox)):
         with suppress(files.Incomplete):
             scan.look(f"{inbox}/{name}", at_once=True)
-    _hold(bus, None, "Lines of the journal were lost, so it may have run already")
+    _hold(bus, None, why)
     for node in bus.config.registry.nodes.values():
         if not bus.trouble(node.name):
             _catch_up(bus, node)

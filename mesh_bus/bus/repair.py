@@ -7,7 +7,7 @@ from mesh_bus import disk
 from mesh_bus.audit import history, journal, marks, soundness, verify
 from mesh_bus.audit.restore import Restoration
 from mesh_bus.audit.store import read_copy, sha_of
-from mesh_bus.bus import losses, presence, way
+from mesh_bus.bus import config_changes, losses, presence, way
 from mesh_bus.bus.bus import Bus
 from mesh_bus.bus.desk import usable
 from mesh_bus.bus.questions import Questions
@@ -16,6 +16,7 @@ from mesh_bus.bus.triggers import operator
 from mesh_bus.config.home import Home
 from mesh_bus.errors import Unreadable
 from mesh_bus.memos import files
+from mesh_bus.text import some
 
 _NAMED = 100  # files in the journal's line
 
@@ -60,6 +61,9 @@ def _account(bus: Bus, work: Restoration) -> Repaired:
             "audit_repaired", by=operator(), files=restored, copies_lost=copies_lost, lines_lost=lines_lost
         )
     loss = losses.hold_everything(bus, "Lines of the journal were lost, and git does not have them") if unmet else None
+    if work.files and not loss and (rewound := config_changes.unjournalled(bus)):
+        cause = f"The config may have been rewound too, since it differs from the journal's in {some(rewound)}"
+        loss = losses.hold_everything(bus, cause, "The config may have been rewound, and with it a rule that held it")
     for record in [r for r in bus.ledger.open.values() if r.sha in spoilt and "unreadable" in r.holds]:
         restate(bus, record, holds=setbacks(record))
         way.route_again(bus, record)

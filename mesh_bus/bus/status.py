@@ -92,7 +92,7 @@ def spend(bus: Bus) -> dict[str, Any]:
 
 def _lag(bus: Bus) -> dict[str, float]:
     """The journal's lines that git does not have yet, and the age of the oldest."""
-    committed = marks.progress(bus.home).committed.seq
+    committed = marks.progress(bus.home).committed.seq if (bus.home.root / ".git").exists() else 0
     lines = max(bus.store.position.seq - committed, 0)
     first = next(reading.newest_first(bus.home.audit, f'{{"seq":{committed + 1},', committed), None) if lines else None
     age = bus.store.clock() - datetime.fromisoformat(first["time"]).timestamp() if first else 0
@@ -120,7 +120,7 @@ def _files(bus: Bus) -> tuple[int, int, list[str]]:
 def problems_in(bus: Bus) -> Iterator[str]:
     totals = bus.totals
     yield from bus.config.problems
-    yield from stale_rules(bus.config.routes, bus.config.registry.whole)
+    yield from stale_rules(bus.config.routes, bus.config.registry.whole, totals.former)
     for node in bus.config.registry.nodes.values():
         if trouble := folders.trouble(node, known=node.name in totals.nodes) or claims.rival(bus.home, node):
             yield f"{trouble}."

@@ -185,8 +185,8 @@ def _is_home(bus: Bus, record: Record, route: Route) -> bool:
 def _take_out_if_misfiled(bus: Bus, record: Record, routes: list[Route], data: bytes) -> None:
     """One client's memo does not wait in the folder of another that it is not even for. It is held all the same."""
     folder, nodes = bus.folder_of(record.path), bus.config.registry.whole.nodes
-    if record.foreign and folder and (holder := nodes.get(folder.origin.node or "")):
-        if routes and all(nodes[route.node].organization != holder.organization for route in routes):
+    if record.foreign and folder and (routes or record.address) and (holder := nodes.get(folder.origin.node or "")):
+        if all(nodes[route.node].organization != holder.organization for route in routes):
             folders.make(inbox := str(bus.config.inbox), bus.home.root)
             staged = moves.stage(
                 bus.store, data, moves.free_name(bus.store, f"{inbox}/{name_of(record)}"), inbox, record

@@ -34,6 +34,11 @@ class Node:
     listed_path: str = ""  # absolute, with links not followed: memos name a node by this path too
     host: str = ""  # only of a node on another machine
 
+    @property
+    def addresses(self) -> list[str]:
+        """What stands for it besides its name and its path."""
+        return [self.path.name, *self.aliases, f"org:{self.organization}", *(f"tag:{tag}" for tag in self.tags)]
+
 
 @dataclass(frozen=True)
 class Registry:
@@ -196,7 +201,8 @@ def _folders_in(file: Path, raw: object, above: str = "") -> dict[str, Path]:
 def _near_misses(raw: dict[str, Any]) -> Iterator[str]:
     """Other keys are ignored, but a node that loses its organization or tags so also loses their rules and limits."""
     for key in raw.keys() - Entry.model_fields.keys():
-        for meant in closest(str(key), {"organization", "tags", "aliases"} - raw.keys(), 1, cutoff=0.8):
+        word = "organization" if key in ("org", "client", "customer") else str(key)
+        for meant in closest(word, {"organization", "tags", "aliases"} - raw.keys(), 1, cutoff=0.8):
             yield f"`{key}` is ignored; if you mean `{meant}`, write that"
 
 

@@ -6,13 +6,15 @@ No list of key formats would know a password or a private topic's name, so only 
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mesh_bus.config.document import read_document
+from mesh_bus.config.load import Config
 from mesh_bus.config.outside import without_variables
 from mesh_bus.config.registry import NAME_KEYS, PATH_KEYS
-from mesh_bus.secrets import Secrets, of_environment
+from mesh_bus.secrets import Secrets, in_file, in_setting
 from mesh_bus.text import decode
 
 # Their values name something that the bus looks up, or choose among words of its own.
@@ -26,7 +28,15 @@ _NAME = re.compile(r"[\w.~/*, -]*(?:[:@][\w./*-]+)?")
 _FLAG = re.compile(r"true|false|yes|no|on|off", re.IGNORECASE)
 _NUMBER = re.compile(r"[\d_.e+-]+")
 _GENERATED = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20,}")
-_LABEL = re.compile(r"pass|pwd|\bpw\b|\bpin\b|secret|token(?!s)|key|auth|bearer|credential|login", re.IGNORECASE)
+_LABEL = re.compile(
+    r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|(?<![a-z])(?:pass|pw|pin|(?:api)?key|auth|bearer|login))"
+    r"(?![a-z])|authorization",
+    re.IGNORECASE,
+)
+_PROSE = ("description", "subject", "file")  # where a word such as "login" is a topic, unless a value follows it
+_LABEL_AND_VALUE = re.compile(rf"(?:{_LABEL.pattern}) ?(?:[:=]|is )", re.IGNORECASE)
+_REPO = re.compile(r"(?:https://|git@)(?:github\.com|gitlab\.com|bitbucket\.org|codeberg\.org)[/:][\w./-]+")
+_SCHEMA = re.compile(r" yaml-language-server: \$schema=[\w./-]+\s*")
 _BARE_ADDRESS = re.compile(r"(?:https?|nats|tls)://[\w.-]+(?::\d+)?(?:/(?:api|v\d\w{0,5}))*/?(?![^\s\"',\]])")
 _ODD = re.compile(
     r"://|\w[:=@!#%&+^]+\w|(?<!\S)-p\S"  # an address, a login, an assignment, or a password as mysql takes it
@@ -42,9 +52,19 @@ class Setting(NamedTuple):
     may_be_secret: bool
 
 
-def settings(file: Path, data: bytes) -> Iterator[Setting]:
+def known_secrets(config: Config) -> Secrets:
+    """The daemon's, and those in the .env of each node that mesh.yaml has settings for."""
+    found = {value: name for name, text in os.environ.items() for value in in_setting(name, text)}
+    for node in filter(None, map(config.registry.named, config.mesh.nodes)):
+        for file in node.path.glob(".env*"):
+            if not file.name.endswith((".example", ".sample")):
+                with suppress(OSError):
+                    found |= in_file(file.name, decode(file.read_bytes()) or "") if file.is_file() else {}
+    return Secrets(found)
+
+
+def settings(file: Path, data: bytes, known: Secrets) -> Iterator[Setting]:
     """As the file has them: no default is among them, and a key that the bus ignores is."""
-    known = of_environment(os.environ)
     return (_setting(place, words, known) for place, words in _leaves(read_document(file, data).data, ()))
 
 
@@ -86,6 +106,8 @@ def _may_be_secret(place: tuple[str, ...], text: str) -> bool:
         return False
     if place and place[-1] in _NAMING and not _is_odd_name(text):
         return False
+    if place and place[-1] in _PROSE:
+        return _is_odd(text.replace("-", " "), _LABEL_AND_VALUE)
     return any(map(_LABEL.search, place[-2:])) or _is_odd(text)
 
 
@@ -93,11 +115,11 @@ def _is_odd_name(text: str) -> bool:
     return not _NAME.fullmatch(text) or bool(_GENERATED.search(text))
 
 
-def _is_odd(text: str) -> bool:
+def _is_odd(text: str, label: re.Pattern[str] = _LABEL) -> bool:
     """Whether free text has anything but plain words, short numbers, variables, files and bare addresses."""
-    text = _WORD.sub(_unless_known, _BARE_ADDRESS.sub("", without_variables(text)))
+    text = _WORD.sub(_unless_known, _BARE_ADDRESS.sub("", _REPO.sub("", without_variables(text))))
     mixed = any(re.search(r"\d", word) and re.search(r"[^\W\d_]", word) for word in _WORD.findall(text))
-    return mixed or bool(_LABEL.search(text) or _ODD.search(text))
+    return mixed or bool(label.search(text) or _ODD.search(text))
 
 
 def _unless_known(word: re.Match[str]) -> str:
@@ -105,10 +127,10 @@ def _unless_known(word: re.Match[str]) -> str:
     return "" if is_file or _INTERPRETER.fullmatch(word[0]) else word[0]
 
 
-def doubt(file: Path, data: bytes, committed: bytes) -> str:
+def doubt(file: Path, data: bytes, committed: bytes, known: Secrets) -> str:
     """The part of a file that may be a secret and that its committed version lacks, or nothing."""
     old, text = decode(committed) or "", decode(data) or ""
-    document, known = read_document(file, data), of_environment(os.environ)
+    document = read_document(file, data)
     if document.duplicates:  # only the first of two values is among the settings
         return f"line {document.duplicates[0][1]}"
     for place, words in _leaves(document.data, ()):
@@ -118,6 +140,11 @@ def doubt(file: Path, data: bytes, committed: bytes) -> str:
             return f"`{setting.key}`"
     for number, line in enumerate(text.splitlines(), 1):
         comment = re.search(r"(?:^|\s)#(.*)", line)
-        if comment and comment[1] not in old and (_is_odd(comment[1]) or known.found_in(comment[1])):
+        if (
+            comment
+            and comment[1] not in old
+            and not _SCHEMA.fullmatch(comment[1])
+            and (_is_odd(comment[1]) or known.found_in(comment[1]))
+        ):
             return f"the comment on line {number}"
     return ""

@@ -65,6 +65,8 @@ def tracked_memos(root: Path) -> frozenset[str]:
     if (repo is None or repo.prefix) and os.path.lexists(root / ".git") and not _is_empty(root / ".git"):
         raise GitError(f"{root / '.git'} is damaged or cannot be read")
     index = stamp_of(repo.git_dir / "index") if repo else ()
+    if repo and not index and (any(repo.git_dir.glob("refs/heads/*")) or (repo.git_dir / "packed-refs").exists()):
+        raise GitError(f"{repo.git_dir} has commits and no index")
     return _tracked_memos(repo, index) if repo and index else frozenset()
 
 

@@ -9,7 +9,8 @@ from mesh_bus.memos.front import SUBJECT_KEYS
 
 OWNER_KEYS = ("recipient", "assigned to", "assigned_to", "assigned-to", "assignee", "assigned", "owner", "attn", "for")
 PRIORITY_KEYS = ("priority", "urgency", "severity")
-KNOWN = frozenset({"from", "to", "cc", "status", "type", *PRIORITY_KEYS, *SUBJECT_KEYS, *OWNER_KEYS[:-2]})
+_MAIN = frozenset({"from", "to", "cc", "status", "type", "priority", *SUBJECT_KEYS})
+KNOWN = _MAIN | {"state", *PRIORITY_KEYS, *OWNER_KEYS[:-2]}
 MAX_LINES = 5000  # headers are at the top: the rest of a large memo is never looked at
 
 _KEY = r"([^\W\d_](?:[\w/-]| (?=\w)){0,30})"
@@ -18,6 +19,7 @@ _HEADER = re.compile(rf"(?:{_BULLET})?(?:[^\x00-\x7f\w]{{1,3}} ?)?([*_]{{0,3}}){
 _ITEM = re.compile(rf"{_BULLET}(?!\[.?\])(.+)")
 _NEXT_ON_LINE = re.compile(r"\*\*(?:from|to|cc|date|subject|re|priority|status|type)(?::\*\*|\*\*:)", re.IGNORECASE)
 _HEADING = re.compile(r"#{1,6}\s+(.*)")
+_ADDRESS_HEADING = re.compile(r"^ *(#{1,6}) +[*_]*(?:from|to)[*_]* ?(?:[:：]|\r?$)", re.IGNORECASE | re.MULTILINE)
 _RULE = re.compile(r"[-*_=][-*_= ]{2,}")
 _FENCE = re.compile(r"`{3,}(?!.*`)|~{3,}")
 _QUOTING = re.compile(r":[*_]{0,3}$|(?:forwarded|original|earlier|previous) (?:message|memo)", re.IGNORECASE)
@@ -34,14 +36,16 @@ def read_head(body: str, *, addressed: bool, titled: bool) -> Head:
     """`addressed`, `titled`: the frontmatter has a To or From, a subject, so the search can end sooner."""
     head = Head()
     lines = _visible(body)
-    _find_block(lines, head, addressed)
+    as_headings = _ADDRESS_HEADING.search(body, 0, 3000)
+    _find_block(lines, head, addressed, as_headings[1] if as_headings else "")
     if not head.heading and not titled and not any(key in SUBJECT_KEYS and value for key, value in head.fields):
         head.heading = next((match[1] for line in lines if (match := _HEADING.match(line.strip()))), "")
     return head
 
 
-def _find_block(lines: Iterator[str], head: Head, addressed: bool) -> None:
-    block, after_prose, previous = _Block(), False, ""
+def _find_block(lines: Iterator[str], head: Head, addressed: bool, marks: str) -> None:
+    """`marks` begin the headings that are headers, if From or To is one."""
+    block, after_prose, previous = _Block(marks), False, ""
     for line in lines:
         if block.take(line):
             continue
@@ -55,19 +59,24 @@ def _find_block(lines: Iterator[str], head: Head, addressed: bool) -> None:
             if not heading or addressed or block.addressed:
                 break
         elif heading or rule:
-            block = _Block(block.fields if not after_prose else [])
-        elif addressed or _QUOTING.search(text):
-            return  # any headers further down are those of a quoted message
+            block = _Block(marks, block.fields if not after_prose else [])
         else:
-            block, after_prose = _Block(), True
+            # A lone Owner or Severity above the prose counts, and the main headers may still follow.
+            if not after_prose and any(key in KNOWN for key, _ in block.fields):
+                head.fields = block.fields
+            if addressed or _QUOTING.search(text):
+                return  # any headers further down are those of a quoted message
+            block, after_prose = _Block(marks), True
     if block.counts(after_prose) or not after_prose:
-        head.fields = block.fields
+        head.fields = [*block.fields, *head.fields]
 
 
 @dataclass
 class _Block:
+    marks: str
     fields: list[tuple[str, str]] = field(default_factory=list)
     keys: set[str] = field(default_factory=set)
+    is_main: bool = False  # it has one of the main headers, and not only as a heading of its own
     after_blank: bool = False
     awaits_value: bool = False  # the last header was a heading with nothing after it
     indent: int = 0
@@ -78,7 +87,7 @@ class _Block:
         return "to" in self.keys or "from" in self.keys
 
     def counts(self, after_prose: bool) -> bool:
-        return self.addressed if after_prose else not KNOWN.isdisjoint(self.keys)
+        return self.addressed if after_prose else self.is_main
 
     def take(self, line: str) -> bool:
         """Add a line to the block, if it is part of it."""
@@ -87,7 +96,7 @@ class _Block:
             self.after_blank = True
             return True
         indent = len(line) - len(line.lstrip())
-        found = self.row(text) if text[0] == "|" else _in_heading(text) if text[0] == "#" else _header(text)
+        found = self.row(text) if text[0] == "|" else _in_heading(text, self.marks) if text[0] == "#" else _header(text)
         if self.awaits_value and found is None and text[0] != "#" and not _ITEM.match(text):
             self.fields[-1], self.awaits_value, self.after_blank = (self.fields[-1][0], text), False, False
             return True
@@ -97,6 +106,7 @@ class _Block:
             return False
         self.fields += found
         self.keys.update(key for key, _ in found)
+        self.is_main |= any(key in _MAIN for key, _ in found) and (text[0] != "#" or self.addressed)
         self.after_blank, self.indent = False, indent
         self.awaits_value = text[0] == "#" and not found[-1][1]
         return True
@@ -137,17 +147,22 @@ class _Block:
         return list(zip(keys[::2], cells[1::2], strict=False)) or None
 
 
-def _in_heading(text: str) -> list[tuple[str, str]] | None:
-    """`## From: web`, or `## From` with the value below it. Any other heading is just that."""
+def _in_heading(text: str, marks: str) -> list[tuple[str, str]] | None:
+    """`## From: web`, or `## From` with the value below it, and the same for other keys beside such a From or To.
+
+    Elsewhere a heading is a header only with a value as short as `## Status: done`. A title never is.
+    """
     if not (heading := _HEADING.match(text)):
         return None
-    words = heading[1].rstrip("# ")
-    if (key := words.strip("*_: ").lower()) in ("from", "to", "cc"):
+    words, level = heading[1].rstrip("# "), text.split()[0]
+    if (key := words.strip("*_: ").lower()) in ("from", "to", "cc") or (level == marks and key in KNOWN | {"date"}):
         return [(key, "")]
-    found = _header(words)
-    is_header = found and found[0][1] and found[0][0] in KNOWN | {"date"}
-    # "# Re: the bill" at the top is the memo's title.
-    return found if found and is_header and not (found[0][0] in ("re", "title") and text[1] != "#") else None
+    if not (found := _header(words)) or not found[0][1] or found[0][0] not in KNOWN | {"date"}:
+        return None
+    key, value = found[0]
+    if key in ("from", "to", "cc", "subject") or (level == marks and (level != "#" or key not in SUBJECT_KEYS)):
+        return found
+    return found if level != "#" and (marks or key == "date" or len(value.split()) <= 2) else None
 
 
 def _header(text: str) -> list[tuple[str, str]] | None:

@@ -12,11 +12,13 @@ from mesh_bus.memos.headers import OWNER_KEYS, PRIORITY_KEYS, read_head
 from mesh_bus.text import decode, without_colours
 
 _HELD_STATUS = re.compile(
-    r"((already|all|mostly) )?(done|completed?|finished|closed|resolved|fixed)\b"
-    r"|(already )?(shipped|implemented|merged|handled|actioned)\b"
+    r"((already|all|mostly|task|work|job) )?(done|completed?|finished|closed|resolved|fixed)\b(?! (by|before) \w+day)"
+    r"|(already )?(shipped|implemented|merged|handled|actioned|processed|sorted)\b"
+    r"|(do not|dont) (run|start|do|work|process|action|send|touch)\b|no (further )?action\b|not (yet )?ready\b"
     r"|(draft|cancell?ed|archived|obsolete|superseded|withdrawn|abandoned|rejected|declined|duplicate|expired)\b"
     r"|(won ?t ?(fix|do)|blocked|(on ?)?hold|held|paused|parked|deferred|postponed|snoozed)\b"
-    r"|(awaiting|waiting( for| on)?|needs?|pending) (an? )?(answer|approval|input|info|information|clarification)\b"
+    r"|(needs?|pending) (\w+ ){0,2}(answer|approval|input|info|information|clarification|sign ?off)\b"
+    r"|a?waiting\b(?!( for| on)? (action|review|implementation|pick ?up|triage|processing|you|your|an? agent|agent)\b)"
 )
 _TICK = re.compile(r"\W*(✅|✔|✓|☑|\[x\])\W*")
 PRIORITIES = ("urgent", "high", "normal", "low")
@@ -31,14 +33,17 @@ _RANKS = (
 )
 _NORMAL = 2
 # Something like a From that is no header: in a quotation, in HTML, with no colon, or with its value on the next line.
+_WHO = r"(?:(?:memo|message|note|sent|written) )?(?:from|sender|author|by)\b"
 _LIKE_FROM = re.compile(
-    r"(?:^[\W\d_]{0,12}|[|>*{,(] ?)(?:(?:memo|message|note|sent|written) )?(?:from|sender|author|by)\b"
-    r"(?:</?\w{1,8}>|[\W_]){1,30}(.{1,200})",
+    rf"(?:(?:^[\W\d_]{{0,12}}|[|>*{{,(] ?){_WHO}|\sfrom)(?:</?\w{{1,8}}>|[*_`\"' ]){{0,9}}[:：=|\n]"
+    r"[*_\s]{0,20}(.{1,200})"
+    rf"|^[\W\d_]{{0,12}}{_WHO}[^\w\n]{{1,9}}(\S{{1,200}}(?: \S{{1,40}}){{0,3}}) *$"  # more words make a sentence
+    r"|^(?:#+ |memo\b)(.{1,100}?) ?(?:→|->|=>|⇒)",
     re.IGNORECASE | re.MULTILINE,
 )
 # Other words for From, its name in other languages, and its typos.
 _FOR_FROM = re.compile(
-    r"sender|author|origin|source|requester|reporter|(.*[ _-])?by|from[ _-].*"
+    r"(sender|author|origin|source|requester|reporter|from).*|.*[ _-](by|from|sender)|by"
     r"|von|de|van|da|fra|från|od|от|发件人|差出人"
     r"|[from]{3,5}|.rom|f.om|fr.m|fro."
 )
@@ -77,7 +82,9 @@ def parse(data: bytes) -> Memo:
     values = below | above
     senders = tuple(dict.fromkeys((*above.get("from", ()), *below.get("from", ()))))
     to, other_to = tuple(values.get("to", ())), tuple(below.get("to", ()))
-    statuses = [_plain(status) for status in (*above.get("status", ()), *below.get("status", ()))]
+    statuses = [
+        _plain(status) for status in (*above.get("status", ()), *below.get("status", ()), *values.get("state", ()))
+    ]
     return Memo(
         text=text,
         headers={key: ", ".join(each) for key, each in values.items()},
@@ -107,10 +114,11 @@ def held_status(status: str) -> bool:
     return bool(status) and bool(_HELD_STATUS.match(_words(status).removeprefix("x ")) or _TICK.fullmatch(status))
 
 
-def like_from(memo: Memo) -> list[str]:
-    """What follows each thing near the top that a reader might take for the memo's From."""
-    top = without_colours(memo.text[:_TOP]).replace("\r", "\n")
-    return [*(value for key, value in memo.headers.items() if _FOR_FROM.fullmatch(key)), *_LIKE_FROM.findall(top)]
+def like_from(memo: Memo, *, in_text: bool) -> list[str]:
+    """The values of headers that a reader might take for From. `in_text`: also of such lines near the top."""
+    top = without_colours(memo.text[:_TOP]).replace("\r\n", "\n").replace("\r", "\n") if in_text else ""
+    headers = (value for key, value in memo.headers.items() if key != "from" and _FOR_FROM.fullmatch(key))
+    return [*headers, *map("".join, _LIKE_FROM.findall(top))]
 
 
 def _words(value: str) -> str:

@@ -13,14 +13,17 @@ SETTLED = re.compile(
 )
 NOTHING = re.compile(
     r"[\W_]*+(?:$|(?:currently |there (?:are|is) )?(?:none\b(?! of)|(?:n/?a|nil|null|false|no|0|tbd|empty|clear)"
-    r"[\W_]*+$|n/a\b|no[,.;(]|(?:no|0) [-–—(]|not (?:currently )?blocked|no longer|all (?:clear|resolved)"
+    r"[\W_]*+$|n/a\b|no[,.;(]|(?:no|0) [-–—(]|not (?:currently )?blocked|no longer|all (?:clear|good|resolved)"
+    r"|we(?:['’]re| are) (?:all )?(?:good|clear|fine)\b|nothing in (?:the|our|my) way"
     r"|nothing(?:[\W_]*+$| (?:is |currently |at |right |yet|for now|block|outstanding|pending|open|known))"
     r"|no (?:[\w-]+ ){0,3}(?:block|issues|concerns|impediments)))|[*_]?\[[^\]]*\][*_]?$",
     re.I,
 )
 _STOPPED = re.compile(r"[\W_]*+(?:currently |partially |partly )?(?:blocked|stuck|stalled|waiting (?:on|for))", re.I)
 _STATUS_LABELS = ("status", "current status", "project status", "overall status", "state")
-_RESOLVED = re.compile(r"(?:[-–—(|:\[]|\bnow)\s{0,3}[*_✅ ]{0,4}(?:resolved|cleared|unblocked)\b", re.I)
+_RESOLVED = re.compile(
+    r"(?:[-–—(|:\[]|\bnow)\s{0,3}[*_✅ ]{0,4}(?:resolved|cleared|unblocked|received|arrived)\b", re.I
+)
 _BLOCKED = re.compile(r"blocked(?<![^\W_]blocked)(?<![-/`.]blocked)(?![^\W_]|[-`/])", re.I)
 _DENIED = re.compile(
     r"(?:\b(?:not|never|longer|nothing|none|no|was|were|had|previously|formerly|if|when|unless|whether|be|get|gets|0)"

@@ -35,6 +35,7 @@ _STOPS = re.compile(
             rf"(?:^\W*|\b{_WORK} (?:\w+ )?){_CANNOT} (?!(?:yet )?(?:tell|say|be sure|know|rule out|reproduce))",
             rf"\b(?:{_CANNOT}|impossible|nothing|paused|stopped|suspended)\b.{{0,80}}\b(?:until|till)\b",
             rf"\b(?:nothing|no (?:\w+ )?{_WORK}) (?:\w+ )?(?:can|possible)\b",
+            r"\b(?:build|ci|deploy\w*|site|server|production) (?:is |still ){0,2}(?:fails|failing|broken|down)\b",
             r"\bbefore (?:we|work|anything) (?:can|continues?|proceeds?|go on)\b",
         )
     ),
@@ -43,6 +44,7 @@ _STOPS = re.compile(
 _MEANS = r"(?:keys?|access|credentials?|passwords?|log-?ins?|permissions?|approval|sign-?off|licen[cs]e)"
 _LACKS = re.compile(
     r"\b(?:waiting|waits?) (?:on|for)\b|\bawaiting\b|\blocked out\b"
+    r"|\bha(?:s|ve)(?: not|n['’]t) (?:yet )?(?:sent|replied|answered|approved|signed|paid)\b"
     rf"|\b(?:no|needs?|missing|lacks?) (?:(?!for )\w+ ){{0,3}}{_MEANS}(?! (?!for|to|from|yet|on|and|so|block)\w)\b"
     rf"|\b{_MEANS} (?:\w+ ){{0,3}}(?:missing|expired|revoked|denied|not (?:yet )?(?:arrived|come|received|granted))\b",
     re.I,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 
@@ -55,6 +55,7 @@ _KINDS = {
     "reference": r"quick reference|at a glance|overview",
     "handover": r"hand ?(over|off)( notes?)?|session continuity|notes for (the )?next \w+",
 }
+_NOTE_BELOW = re.compile(r"^[-*+] .*\n(?:[ \t]+\S.*\n)*(?: ?\n)+(?![-*+] |\d+[.)] )(?=\S)", re.M)
 _WORTH_A_LOOK = re.compile("block|impediment|obstacle|showstopper", re.I)
 _CLOSED = re.compile(r"\((?:all )?(?:resolved|cleared|none|done|completed)|non-?blocking", re.I)
 _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()))
@@ -143,7 +144,9 @@ class Layout:
         if not (section := self.progress):
             return []
         if dated := [child for child in section.children if child.day]:
-            return dated
+            # A paragraph below the last entry's list is a note on the whole section.
+            note = _NOTE_BELOW.search(self.prose, dated[-1].body, dated[-1].end) if not dated[-1].children else None
+            return [*dated[:-1], replace(dated[-1], end=note.end())] if note else dated
         starts = [line.start() for line in _FLUSH.finditer(self.prose, section.body, section.own_end)]
         found = []
         for start, end in zip(starts, [*starts[1:], section.own_end], strict=False):

@@ -29,6 +29,7 @@ _MARKS = "*_`\"'"
 _LINE = re.compile(r"([^\r\n]*)(?:\r?\n|\r)?([^\r\n]{0,300})")  # the rest of one, and the next
 _LABELLED = re.compile(r"[^\w|]{0,12}_{0,2}[A-Za-z][\w /-]{0,30}[*_`]{0,2}(?::|$(?<=\*\*))")
 _OTHER_FACT = re.compile(r"last (?:updated|agent)|(?:current )?(?:focus|status)")
+_ABOUT_THE_FILE = re.compile(r"meta|info|about|project|state|status|session|file|document|header|details", re.I)
 _REMARK = r"by|desc|description|details?|notes?|summary|reason|what|event|changes?|task"
 
 
@@ -95,6 +96,7 @@ def _is_about_something_else(layout: Layout, section: Section, field: Field) -> 
     if any(each.day and each.start <= field.start < each.end for each in layout.sections):
         return True
     is_vague = not field.label.startswith(("last updat", "last agent", "last activity"))
+    is_vague |= bool(ITEM.match(field.line)) and not _ABOUT_THE_FILE.search(section.heading)
     return is_vague and bool(field.line) and not section.kind and section is not layout.sections[0]
 
 

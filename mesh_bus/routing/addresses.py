@@ -73,13 +73,27 @@ class Addresses:
         for spelling in _spellings(address):
             found = self._exactly(spelling, near)
             if found.kind != "unknown":
-                return found._replace(address=address)
+                return self._as_remarked(found, address)._replace(address=address)
         name, *title = _DASH.split(address, maxsplit=1)
-        if title and self._is_job_title(title[0], near):
+        if title and self._is_job_title(title[0], near, self.lookup(name.strip(), near)):
             return self.lookup(name.strip(), near)._replace(address=address)
         return Lookup(address, "unknown")
 
-    def _is_job_title(self, text: str, near: Node | None) -> bool:
+    def _as_remarked(self, found: Lookup, address: str) -> Lookup:
+        """In `ops (Birch)` the remark says whose, if it is an organization or a node."""
+        remark = _REMARK.search(address)
+        if not remark or found.address == address or found.kind == "group":
+            return found
+        text = remark[0][1:-1].strip()
+        meant = self._organizations.get(fold(text)) or self._exactly(text, None).nodes
+        if not meant or (found.found and any(node.organization == found.nodes[0].organization for node in meant)):
+            return found
+        there = self._exactly(found.address, meant[0])
+        if there.found and {node.organization for node in meant} == {there.nodes[0].organization}:
+            return there
+        return found._replace(kind="ambiguous", nodes=(*found.nodes, meant[0])) if found.found else found
+
+    def _is_job_title(self, text: str, near: Node | None, after: Lookup) -> bool:
         """And not a second recipient, however it is spelt."""
         text = fold(text).strip(" *_`.")
         if (
@@ -88,6 +102,8 @@ class Addresses:
             or _SEPARATOR.search(text)
             or re.fullmatch(r"\S*[-_/@]\S*", text)
         ):
+            return False
+        if any(self._names[word] not in after.nodes for word in text.split() if word in self._names):
             return False
         return self._exactly(text, near).kind == "unknown" and not closest(
             text, [*self._names, *self._aliases], 1, 0.75
@@ -109,18 +125,18 @@ class Addresses:
             value = value[1:-1]
         cuts = [match.span() for match in _SEPARATOR.finditer(value) if match[1]]
         starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), len(value)]
-        first, follows_name = 0, False
+        first, previous = 0, Lookup("", "unknown")
         while first < len(starts):
             for last in reversed(range(first, min(first + _MAX_PIECES, len(starts)))):
                 found = self.lookup(value[starts[first] : ends[last]].strip(), near)
                 if found.kind != "unknown":
                     break
-            after_comma = follows_name and value[starts[first] - 1] == ","
-            is_title = found.kind == "unknown" and after_comma and self._is_job_title(found.address, near)
-            if found.address and not is_title:
+            # In "Head of Sales and Ops", what follows the title may be more of it.
+            is_clause = value.endswith(",", 0, starts[first]) and (last + 1 == len(starts) or value[ends[last]] in ",;")
+            may_be_title = found.kind == "unknown" and previous.kind == "node" and is_clause
+            if found.address and not (may_be_title and self._is_job_title(found.address, near, previous)):
                 yield found
-            follows_name = found.kind == "node"
-            first = last + 1
+            first, previous = last + 1, found
 
     def _exactly(self, address: str, near: Node | None) -> Lookup:
         key = fold(address)

@@ -54,6 +54,8 @@ class Reader:
         cc = [
             found for found in self.lookups(self.memo.cc, near) if found.found or found.address.lower() not in _NOBODY
         ]
+        if near is None:
+            self.require_one_client([*to, *cc])
         recipients = self.nodes("To", to, sender)
         if to and not recipients:
             raise Unaddressed(f"To {_quoted(to[0].address)} has no node in it but the sender; fix the To line.")
@@ -71,22 +73,18 @@ class Reader:
         if self.place == "session":
             return None
         values = [value for value in (self.memo.sender, *self.memo.other_senders) if value]
-        if not author:
-            doubts = map(self.senders.judge, values) if values else [self.senders.judge_unread(like_from(self.memo))]
-            doubt = next(filter(None, doubts), None)
+        writer = self.holder if self.place == "outgoing" else None
+        if author is None:
+            hints = like_from(self.memo, in_text=not values)
+            doubt = next(filter(None, (*map(self.senders.judge, values), self.senders.judge_unread(hints))), None)
             # What a node sends is that node's, unless it seems to be another's.
-            is_its_own = (
-                self.place == "outgoing"
-                and doubt
-                and not (doubt.organization or self.senders.gone(values[0] if values else ""))
-            )
-            return None if is_its_own else doubt
+            seems_anothers = doubt and (doubt.organization or self.senders.gone(self.memo.sender, writer))
+            return doubt if seems_anothers or not writer else None
         if self.place == "inbox" and fold(values[0].strip("`*@ ")) == fold(author.name):
             if others := self.addresses.namesakes(author):
-                return Doubt(
-                    f'its From, "{author.name}", is also what {others[0].name} is called; add `@` and its path'
-                )
-        return self.senders.gone(values[0]) if fold(values[0]) != fold(author.name) and "/" not in values[0] else None
+                return Doubt(f'its From, "{author.name}", has no path, and is also what {others[0].name} is called')
+        is_certain = author is writer or fold(values[0]) == fold(author.name) or "/" in values[0]
+        return None if is_certain else self.senders.gone(values[0], author)
 
     def author(self) -> Node | None:
         # In an inbox the holder may be the recipient, whose organization says nothing about the sender's.
@@ -104,7 +102,22 @@ class Reader:
             author = self.author()
         except Unaddressed:
             return False
-        return author is not None and author.organization != self.holder.organization
+        source = author or self.doubt(None)
+        return source is not None and source.organization not in (None, self.holder.organization)
+
+    def is_for_another(self, holder: Node) -> bool:
+        """Whether a To that names no node may still be meant for another organization."""
+        mentioned = self.senders.judge_unread(self.memo.to)
+        return self.is_foreign() or bool(mentioned and mentioned.organization not in (None, holder.organization))
+
+    def require_one_client(self, lookups: list[Lookup]) -> None:
+        """To one client's project and to `ops`, which that client has too, is not for another client's `ops`."""
+        named = [found for found in lookups if found.kind == "node"]
+        organizations = {found.nodes[0].organization for found in named}
+        for found in named if len(organizations) > 1 else ():
+            twins = [n for n in self.addresses.namesakes(found.nodes[0]) if n.organization in organizations]
+            if twins and fold(found.address) == fold(found.nodes[0].name):
+                raise Unaddressed(self.trouble("To", found._replace(kind="ambiguous", nodes=(*found.nodes, *twins))))
 
     def is_being_sent(self) -> bool:
         if self.place != "incoming":
@@ -130,7 +143,8 @@ class Reader:
         if self.place == "inbox":
             return []
         if self.place == "incoming" and self.holder and author is not self.holder:
-            return [Lookup(self.holder.name, "node", (self.holder,))]
+            if not (self.memo.to and self.is_for_another(self.holder)):
+                return [Lookup(self.holder.name, "node", (self.holder,))]
         raise Unaddressed(self.no_recipient())
 
     def no_recipient(self) -> str:

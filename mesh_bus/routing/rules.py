@@ -11,10 +11,11 @@ from mesh_bus.config.schema import closest, did_you_mean
 from mesh_bus.memos.memo import PRIORITIES, Memo, first_word, rank
 from mesh_bus.routing.addresses import fold
 from mesh_bus.routing.senders import is_person
+from mesh_bus.text import some
 
 Party = Node | str  # a node, or the text of a From or To that names none
 
-Former = Mapping[str, Sequence[str]]  # each name that a node once had, and the nodes that may be it now
+Former = Mapping[str, Sequence[str]]  # each name or address that a node once had, and the nodes that may be it now
 NONE_GONE: Former = MappingProxyType({})
 OPERATOR = "operator"  # what a rule's `from` calls a sender that is no node
 
@@ -32,9 +33,10 @@ class Matcher:
         self.about_parties_only = not (match.subject or match.type or match.priority or match.file)
         subjects = (" ".join(glob.split()) for glob in match.subject)  # spaced as a memo's subject is
         self._subject, self._type = _compiled(subjects), _compiled(match.type)
-        self._priority, self._file = _compiled(match.priority), _compiled(match.file)
         # A rule that stops memos goes on doing so after a rename or a typo. One that opens the way does not.
         stops = registry is not None and rule.action != "deliver" and not rule.cross_organizations
+        levels = (level for glob in match.priority if stops for level in closest(glob, PRIORITIES, 1, cutoff=0.8))
+        self._priority, self._file = _compiled((*match.priority, *levels)), _compiled(match.file)
         self._sender, self._to = (
             _Parties([*globs, *(_meant(globs, registry, former) if stops and registry else ())])
             for globs in (match.sender, match.to)
@@ -82,11 +84,23 @@ class _Parties:
 
 
 def _meant(globs: Sequence[str], registry: Registry, former: Former) -> Iterator[str]:
-    """The nodes that values which name none may have been meant for."""
+    """The nodes that values once named, or may have been meant for."""
+    for glob in globs:
+        yield from _renamed(glob, registry, former)
     for glob in _naming_nothing(globs, registry):
-        parties = _Parties([glob])
-        heirs = [heir for name, heirs in former.items() if parties.include(name) for heir in heirs]
-        yield from heirs or closest(glob, _addresses(registry), 1, cutoff=0.85)
+        pattern = _compiled([_GROUP.sub(r"\1:", fold(glob))])
+        yield from (heir for address, heirs in former.items() if _any(pattern, [address]) for heir in heirs)
+        yield from (node.name for node in registry.nodes.values() if fold(node.path.name) == fold(glob))
+        for part in glob.split(","):  # a list without its brackets
+            yield from closest(part.strip(), _addresses(registry), 1, cutoff=0.85)
+
+
+def _renamed(glob: str, registry: Registry, former: Former) -> list[str]:
+    """The nodes that it matched under an earlier name or alias, and no longer does."""
+    parties = _Parties([glob])
+    names = (name for name in former if not _GROUP.match(name) and not registry.named(name) and parties.include(name))
+    heirs = (registry.named(heir) for name in names for heir in former[name])
+    return [heir.name for heir in heirs if heir and not parties.include(heir)]
 
 
 def _naming_nothing(globs: Sequence[str], registry: Registry) -> Iterator[str]:
@@ -103,11 +117,18 @@ def _addresses(registry: Registry) -> set[str]:
     }
 
 
-def stale_rules(routes: Routes, registry: Registry) -> Iterator[str]:
+def stale_rules(routes: Routes, registry: Registry, former: Former) -> Iterator[str]:
     """The rules that stop memos, and name a node that the registry does not have."""
     for rule in (rule for rule in routes.rules if rule.action != "deliver" and registry.nodes):
         for key, globs in (("from", rule.match.sender), ("to", rule.match.to)):
-            for glob in _naming_nothing(globs, registry):
+            stale = list(_naming_nothing(globs, registry))
+            for glob in (glob for glob in globs if glob not in stale):
+                if names := [name for name in _renamed(glob, registry, former) if name not in globs]:
+                    yield (
+                        f"The rule `{rule.name}` in routes.yaml has `{key}: {glob}`, and still applies to "
+                        f"{some(names)}, which it matched under an earlier name. Add the new name, or narrow the rule."
+                    )
+            for glob in stale:
                 if not (key == "from" and is_person(glob.strip("*? "))):
                     hint = did_you_mean(glob, _addresses(registry)) or "."
                     yield (

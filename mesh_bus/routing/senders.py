@@ -2,7 +2,7 @@
 
 import getpass
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -15,11 +15,15 @@ from mesh_bus.text import one_line
 _WORD = re.compile(r"[^\W_]+")
 _OPERATOR = re.compile(r"(the )?(operator|owner|human|user|boss)|me|myself")
 _EMAIL = re.compile(r"[\w.+'-]+@[\w-]+(\.[\w-]+)+")
+_DOMAIN = re.compile(r"(?<=\w)@[\w-]+(\.[\w-]+)+")
 _NAME = re.compile(r"[^\W\d_]+(['’.-][^\W\d_]+)*\.?")
 _AFTER_THE_NAME = re.compile(r"\s*(?:[,(<\[|/&]|\s[-–—@]\s|\sand\s)")
-_MACHINES = frozenset(
-    {"agent", "bot", "ai", "assistant", "claude", "codex", "gemini", "gpt", "chatgpt", "copilot", "cursor", "llm"}
-    | {"project", "node", "repo", "session", "script", "cron", "system", "team"}
+_MODELS = frozenset({"claude", "codex", "gemini", "cursor", "opus", "sonnet", "haiku"})  # and people's names too
+_NO_PERSON = frozenset(
+    {"agent", "bot", "ai", "assistant", "gpt", "chatgpt", "copilot", "llm", "code", "cli", "unknown", "anonymous"}
+    | {"project", "node", "repo", "session", "script", "cron", "system", "team", "service", "server", "pipeline", "ci"}
+    | {"app", "api", "web", "site", "website", "shop", "store", "storefront", "frontend", "backend", "database", "blog"}
+    | {"ops", "devops", "infra", "sysadmin", "docs", "books", "billing", "marketing", "sales", "support", "backup"}
 )
 _LONGEST_NAME = 5  # words
 _LOOKED_AT = 40  # words of a From
@@ -31,28 +35,38 @@ class Doubt(NamedTuple):
 
 
 class Senders:
-    def __init__(self, registry: Registry, former: Collection[str]) -> None:
-        """`former` are the names of nodes that the registry once had."""
-        self._gone = {_joined(name): name for name in (*former, *registry.skipped) if not registry.named(name)}
+    def __init__(self, registry: Registry, former: Mapping[str, Sequence[str]]) -> None:
+        """`former` has each name or address that a node has lost, and the nodes that may have had it."""
+        folders = (path.name for paths in registry.skipped.values() for path in paths)
+        names = (name for name in (*former, *registry.skipped, *folders) if not name.startswith(("tag:", "org:")))
+        self._gone = {_joined(name): name for name in names if not registry.named(name)}
+        self._heirs = former
         self._mentions: dict[str, set[str]] = {}
         for node in registry.nodes.values():
             for name in _names_of(node):
                 self._mentions.setdefault(_joined(name), set()).add(node.organization)
+        organizations = {node.organization for node in registry.nodes.values()}
+        self._only_one = organizations.pop() if len(organizations) == 1 else None
         self.judge = lru_cache(maxsize=1024)(self._judge)  # it compares the value with every name
 
-    def gone(self, value: str) -> Doubt | None:
-        """If it names a node whose entry is broken or removed."""
+    def gone(self, value: str, heir: Node | None = None) -> Doubt | None:
+        """If it names a node whose entry is broken or removed. A node that has been renamed may sign as it did."""
         name = next((self._gone[run] for run in _runs(value) if run in self._gone and run not in self._mentions), None)
         name = name or self._gone.get(_joined(value))
-        return Doubt(f"it may be from {name}, whose entry in the registry is broken or gone") if name else None
+        if not name or (heir and heir.name in self._heirs.get(name, ())):
+            return None
+        return Doubt(f"it may be from {name}, whose entry in the registry is broken, renamed or gone")
 
     def _judge(self, value: str) -> Doubt | None:
         """None: the operator."""
-        if doubt := self.gone(value) or self._mentioned(value):
+        words = _DOMAIN.sub("", value)  # a person's employer is not the sender
+        if doubt := self.gone(words) or self._mentioned(words):
             return doubt
-        if is_person(value) and not closest(_joined(value), self._mentions, 1, cutoff=0.85):
+        # A word in small letters may be a short name with a typo.
+        cutoff = 0.66 if value.islower() and not (_OPERATOR.fullmatch(value) or value == _login()) else 0.85
+        if is_person(value) and not closest(_joined(value), self._mentions, 1, cutoff):
             return None
-        return Doubt(f'its From, "{one_line(value, 80)}", is neither a node nor plainly a person')
+        return Doubt(f'its From, "{one_line(value, 80)}", is neither a node nor plainly a person', self._only_one)
 
     def judge_unread(self, lines: Iterable[str]) -> Doubt | None:
         """For a memo with no From, and with these words after something like one."""
@@ -75,12 +89,10 @@ def is_person(value: str) -> bool:
     name = _AFTER_THE_NAME.split(value, maxsplit=1)[0].strip("`*_\"'“” ")
     if _OPERATOR.fullmatch(fold(name)) or _EMAIL.fullmatch(name or value.strip("<>")) or name == _login():
         return True
-    words = name.split()
-    if not 0 < len(words) <= _LONGEST_NAME or not _MACHINES.isdisjoint(_WORD.findall(fold(name))):
+    words, small = name.split(), set(_WORD.findall(fold(name)))
+    if not 0 < len(words) <= _LONGEST_NAME or small & _NO_PERSON or small <= _MODELS or re.search(r"@ ?[~./]", value):
         return False
-    # One word in small letters, or with a small letter after a hyphen, is how projects are named.
-    parts = [part for word in words for part in word.split("-")]
-    is_slug = (len(words) == 1 or len(parts) > len(words)) and any(part[:1].islower() for part in parts)
+    is_slug = len(words) == 1 and "-" in name and any(part[:1].islower() for part in name.split("-"))
     return all(map(_NAME.fullmatch, words)) and not is_slug
 
 

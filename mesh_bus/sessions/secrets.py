@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from mesh_bus.config.mesh import Mesh
 from mesh_bus.errors import GitError
-from mesh_bus.secrets import SHORTEST, Secrets, in_setting, of_environment
+from mesh_bus.secrets import Secrets, in_file, of_environment
 from mesh_bus.text import decode
 
 if TYPE_CHECKING:
@@ -23,15 +23,12 @@ if TYPE_CHECKING:
 _SETTINGS_FILES = (
     *(".envrc", ".npmrc", ".dev.vars", "*.tfvars", "wp-config*.php", "local_settings.py", "auth.json", ".my.cnf"),
     *("secret.*", "secrets.*", "*.secrets", "credentials", "credentials.*", "*.local", "*.local.*", "database.yml"),
+    *("*.override.yml", "*.override.yaml", "passwords.*"),
 )
-_SETTING = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]{1,100})["']?[ \t]*(?:=>|[=:]|(?<=["']),)[ \t]*"""
-    r"""(?P<value>"(?:[^"\\]|\\.){0,8000}"|'[^']{0,8000}'|[^\r\n]{1,8000})"""
-)
-_IN_NETRC = re.compile(r"\bpassword\s+(\S+)")
-_NO_VALUE = re.compile(r"\$[{(A-Z]|<.*>$|(?i:changeme|your[_-]|xxxxx|process\.env|os\.environ|getenv\()")
+_SETTINGS_FILE = re.compile("|".join(map(translate, _SETTINGS_FILES)))
 _FILE_BYTES = 200_000
 _MOST_FILES = 200
+_LOOKED_AT = 1000  # paths in ignored folders
 
 _met: dict[str, str] = {}  # every node's secrets that this process has come across, for its log
 
@@ -54,9 +51,9 @@ class NodeSecrets:
     """The values in a node's .env and similar files. Its agent may read them, but nothing that is recorded has them."""
 
     def __init__(self, change: "Change", found: "Facts") -> None:
-        """It looks at the node's top, at the files that git does not have, and just inside each ignored folder."""
+        """It looks at the node's top, at the files that git does not have, and into its ignored folders."""
         self._change = change
-        paths = [*found.uncommitted, *_just_inside(change, found.unlisted)]
+        paths = [*found.uncommitted, *islice(_inside(change, found.unlisted), _LOOKED_AT)]
         self._files = {path for path in (*os.listdir(change.root), *paths) if _holds_settings(path)}
         self._names: dict[str, str] = {}
         self._committed: dict[str, bool] = {}
@@ -70,7 +67,7 @@ class NodeSecrets:
         return cls(change, Start(change).facts)
 
     def refresh_for(self, path: str) -> None:
-        """The agent has read this file, which may lie where nobody had looked."""
+        """The agent has named this file, which may lie where nobody had looked."""
         if _holds_settings(path):
             self._files.add(path)
             self.refresh()
@@ -85,7 +82,9 @@ class NodeSecrets:
             for path in sorted(self._files, key=len)[:_MOST_FILES]:
                 with suppress(OSError):
                     if tree.status(path) and not change.is_closed(path):
-                        self._names |= _values(path, decode(read_inside(tree.root, path, _FILE_BYTES) or b"") or "")
+                        self._names |= in_file(
+                            path.rpartition("/")[2], decode(read_inside(tree.root, path, _FILE_BYTES) or b"") or ""
+                        )
         _met.update(self._names)
         self._secrets = Secrets(self._names)
 
@@ -115,35 +114,23 @@ class NodeSecrets:
         return self._committed[value]
 
 
-def _just_inside(change: "Change", folders: Iterable[str]) -> Iterator[str]:
-    for folder in sorted(folders, key=len)[:_MOST_FILES]:
-        with suppress(OSError), os.scandir(change.root / folder) as entries:
-            yield from (f"{folder}/{entry.name}" for entry in islice(entries, _MOST_FILES) if entry.is_file())
+def _inside(change: "Change", folders: Iterable[str]) -> Iterator[str]:
+    """The paths nearest the top come first, and no one folder takes all of the time."""
+    from mesh_bus.changes.ignoring import has_disposable_name
+
+    ahead = deque(sorted(folders, key=len))
+    while ahead:
+        if not has_disposable_name(folder := ahead.popleft()) and not change.is_closed(folder):
+            with suppress(OSError), os.scandir(change.root / folder) as entries:
+                for entry in islice(entries, _MOST_FILES):
+                    yield f"{folder}/{entry.name}"
+                    if entry.is_dir(follow_symlinks=False) and entry.name != ".git":
+                        ahead.append(f"{folder}/{entry.name}")
 
 
 def _holds_settings(path: str) -> bool:
     from mesh_bus.nodes.leaks import is_secret_file
 
     name = path.rpartition("/")[2].lower()
-    is_named_so = is_secret_file(path) or any(fnmatchcase(name, pattern) for pattern in _SETTINGS_FILES)
-    return is_named_so and "node_modules/" not in path
-
-
-def _values(path: str, text: str) -> dict[str, str]:
-    found = {value: name for name, value in _settings(path.rpartition("/")[2], text)}
-    return {value: name for value, name in found.items() if len(value) >= SHORTEST and not _NO_VALUE.match(value)}
-
-
-def _settings(file: str, text: str) -> Iterator[tuple[str, str]]:
-    yield from (("PASSWORD", value) for line in text.splitlines() for value in in_setting("", line))  # in URLs
-    if file == ".netrc":
-        yield from (("PASSWORD", value) for value in _IN_NETRC.findall(text))
-    elif file == ".pgpass":
-        yield from (("PASSWORD", line.split(":", 4)[-1]) for line in text.splitlines() if line.count(":") >= 4)
-    position = 0
-    while setting := _SETTING.search(text, position):
-        name, value = setting["name"], setting["value"]
-        is_quoted = value[0] in "'\""
-        values = list(in_setting(name, value if is_quoted else re.split(r"\s#", value)[0].rstrip(",; \t")))
-        yield from ((name.lstrip("_"), each) for each in values)
-        position = setting.end() if is_quoted or values else setting.start("value")  # settings can be nested
+    is_named_so = is_secret_file(path) or bool(_SETTINGS_FILE.match(name))
+    return is_named_so and "node_modules/" not in path and not name.endswith(".md")

@@ -47,7 +47,12 @@ class Session:
             assignment.task if assignment.task and (assignment.task[0].run or assignment.task[0].tool) else None
         )
         self.place = Workplace(
-            config, node, assignment.session, change, writes_rules=self.writes_rules, anew=bool(self._task)
+            config,
+            node,
+            assignment.session,
+            change,
+            writes_rules=self.writes_rules,
+            anew=bool(self._task and not self._task[0].idempotent),
         )
         self.secrets = NodeSecrets(change, self.place.workspace.start.facts)
         self.partly_read: dict[str, file_tools.Pages] = {}

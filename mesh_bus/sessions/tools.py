@@ -1,7 +1,9 @@
 """The one table of the bus's tools. Each is a function of a session; its signature is its schema."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,6 +69,9 @@ def search(session: "Session", pattern: str) -> str:
 
 def run_command(session: "Session", command: str) -> str:
     """Run a shell command in the project's folder."""
+    for word in set(re.findall(r"[\w.-]+(?:/[\w.-]+)+", command[:10_000])):
+        with suppress(Refused):
+            session.secrets.refresh_for(session.place.view.resolve(word))
     result = session.run(["sh", "-c", command])
     return f"Exit code {result.code}.\n{result.output}"
 
