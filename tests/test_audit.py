@@ -38,7 +38,7 @@ DAMAGE = {
     "line 7 of the journal was altered": lambda lines: [*lines[:6], lines[6].replace("20", "19", 1), *lines[7:]],
     "line 7 of the journal was removed": lambda lines: lines[:6] + lines[7:],
     "line 7 of the journal was reordered": lambda lines: [*lines[:6], lines[7], lines[6], *lines[8:]],
-    "line 9 of the journal was removed": lambda lines: lines[:8],
+    "line 10 of the journal was removed": lambda lines: lines[:9],
     "line 1 of the journal was removed": lambda lines: [],
 }
 

@@ -12,7 +12,8 @@ from faults import serve
 from mesh_bus.audit.telling import told
 from mesh_bus.bus import setup, triggers
 from mesh_bus.config.home import Home
-from mesh_bus.config.settings import doubt, settings
+from mesh_bus.config.load import load
+from mesh_bus.config.settings import doubt, known_secrets, settings
 from mesh_bus.secrets import Secrets
 from mesh_bus.service.doctor import examine
 
@@ -144,9 +145,9 @@ def test_a_new_secret_in_place_of_a_committed_one_is_kept_back():
     assert doubt(Path("f"), old.replace(b"plum", b"pear"), old, Secrets({})) == "`tools.t.run`"
 
 
-def test_the_value_of_a_secret_variable_is_kept_back_however_plain(monkeypatch):
+def test_the_value_of_a_secret_variable_is_kept_back_however_plain(mesh, monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "plumtractor")
-    assert doubt(Path("f"), b"tools: {t: {run: [deploy, plumtractor]}}", b"", Secrets({}))
+    assert doubt(Path("f"), b"tools: {t: {run: [deploy, plumtractor]}}", b"", known_secrets(load(Home(mesh.home))))
 
 
 @pytest.mark.parametrize(

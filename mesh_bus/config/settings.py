@@ -34,7 +34,10 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _PROSE = ("description", "subject", "file")  # where a word such as "login" is a topic, unless a value follows it
-_LABEL_AND_VALUE = re.compile(rf"(?:{_LABEL.pattern}) ?(?:[:=]|is )", re.IGNORECASE)
+_LABEL_AND_VALUE = re.compile(
+    rf"(?:{_LABEL.pattern}) ?(?:[:=]|is )|pass(?:word|wd|phrase) (?!reset|recover|change|polic|manager|page|and )\S",
+    re.IGNORECASE,
+)
 _REPO = re.compile(r"(?:https://|git@)(?:github\.com|gitlab\.com|bitbucket\.org|codeberg\.org)[/:][\w./-]+")
 _SCHEMA = re.compile(r" yaml-language-server: \$schema=[\w./-]+\s*")
 _BARE_ADDRESS = re.compile(r"(?:https?|nats|tls)://[\w.-]+(?::\d+)?(?:/(?:api|v\d\w{0,5}))*/?(?![^\s\"',\]])")
