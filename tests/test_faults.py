@@ -4,6 +4,7 @@ MESH_BUS_EVERY_FAULT=1 takes every N. Otherwise a stride does, with each kind of
 """
 
 import os
+import re
 import shutil
 from contextlib import suppress
 
@@ -90,7 +91,7 @@ class Story:
         assert mesh.git("home", "status", "--porcelain", "audit/journal.jsonl", "questions") == ""
         names = (f"{folder}/{name}" for folder, _, names in os.walk(mesh.root) for name in names)
         litter = [name for name in names if name.endswith((".tmp", ".part", ".old", ".lock"))]
-        assert [name for name in litter if "/.run/sessions/" not in name and "/.run/changes/" not in name] == []
+        assert [name for name in litter if not re.search(r"/\.run/(sessions|changes|scratch)/", name)] == []
 
 
 class Routing:

@@ -22,7 +22,7 @@ from pydantic import TypeAdapter
 from mesh_bus import disk
 from mesh_bus.changes.versions import Contents, Step, Tree, Version, folders_of, within
 from mesh_bus.git.repo import Repo, repo_at
-from mesh_bus.sandbox.nofollow import remove_tree
+from mesh_bus.sandbox.nofollow import is_draft, remove_tree
 
 T = TypeVar("T")
 
@@ -134,7 +134,7 @@ class Change:
         """What the change does, by path."""
         bases, written = self.facts.bases, self.written()
         after: dict[str, Version | None] = dict.fromkeys(self.facts.deleted)
-        for path, status in written.walk(skip=self.closed.__contains__):
+        for path, status in written.walk(skip=lambda path: path in self.closed or is_draft(path)):
             if path in bases or not stat.S_ISDIR(status.st_mode):  # other folders only lead to files
                 after[path] = written.version(path, status)
         return [Step(path, bases.get(path), after[path]) for path in sorted(after) if bases.get(path) != after[path]]

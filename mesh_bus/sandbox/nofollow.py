@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -79,6 +80,11 @@ def unlock(folder: Path, need: int = stat.S_IRUSR | stat.S_IXUSR) -> None:
         mode = folder.lstat().st_mode  # not os.access: root passes that, but has no such power in the sandbox
         if stat.S_ISDIR(mode) and mode & need != need:
             folder.chmod(stat.S_IMODE(mode) | stat.S_IRWXU)
+
+
+def is_draft(path: str) -> bool:
+    """Whether it is what a crash leaves of a file that was being written here."""
+    return path.endswith(".tmp") and bool(re.fullmatch(r"\.mesh-bus-[0-9a-f]{12}\.tmp", path.rpartition("/")[2]))
 
 
 def remove_tree(folder: Path) -> None:
