@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import cache
 from importlib import import_module
 
@@ -48,12 +48,13 @@ _WORTH_A_LOOK = re.compile(r"[\w+/-]{20}|://[^\s/@]{1,300}@")
 _KEY_BODY = re.compile(r"[A-Za-z0-9+/]{60,}")
 _PLACEHOLDER = re.compile(r"example|placeholder|changeme|redacted|dummy|your[_-]|xxxxx|00000000|\.\.\.", re.IGNORECASE)
 _CODE = re.compile(r"^[$%/~.]|[(){}\[\]<>]|://|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+$")
+_SECRET_FILE = re.compile("|".join(map(translate, _SECRET_FILES)))
 _WINDOW, _OVERLAP = 4000, 1000  # some of the patterns take quadratic time, so none is given a whole file
 
 
 def is_secret_file(path: str) -> bool:
     name = path.rpartition("/")[2].lower()
-    listed = any(fnmatchcase(name, pattern) for pattern in _SECRET_FILES) or _SSH_KEY.fullmatch(name)
+    listed = _SECRET_FILE.match(name) or _SSH_KEY.fullmatch(name)
     return bool(listed) and not _SAMPLE.search(name)
 
 
