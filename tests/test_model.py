@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -56,8 +57,8 @@ class Operator(RuleBasedStateMachine):
         daemon = self.daemon
         daemon._soon(daemon._sweep, 0)
         while True:
-            daemon._step()
-            if not (daemon.intake.settling() or daemon.dispatcher.jobs or daemon._moved):
+            daemon.step(time.monotonic())
+            if daemon.is_idle:
                 return daemon._tend_questions()
             daemon._wait()
 

@@ -69,8 +69,9 @@ class Daemon:
         self.dispatcher = Dispatcher(self.bus, self.wake, once=once)
         self.chores = Chores(self.bus, once=once)
         self.link = Switch(self.bus, self.wake, lambda: self._new_config or self.live.changed(), once=once)
-        self.timers: dict[Callable[[], None], float] = {}
+        self.timers: dict[Callable[[], None], float] = {self._sweep: 0, self._report_alive: 0}
         self.stopping = False
+        self._now = 0.0
         self._seen = 0
         self._moved = False  # the last step added to the journal, so another may have work
         self._new_config = True
@@ -85,32 +86,40 @@ class Daemon:
     def serve(self) -> None:
         try:
             self.chores.start()
-            self._soon(self._sweep, 0)
-            self._soon(self._report_alive, 0)
             readiness.ready()
             while not self.stopping:
                 self._step_or_recover()
-                if self.once and not (self.intake.settling() or self.dispatcher.jobs or self._moved):
+                if self.once and self.is_idle:
                     self._moved = self.link.moves_more()
                     if not self._moved:
                         break
                 self._wait()
         finally:
-            readiness.stopping()
-            self.link.close()
-            self.intake.watcher.close()
-            self.dispatcher.close()
-            with suppress(OSError, Damaged):
-                self._tend_questions()
-            problem = self.chores.close()
-            self.bus.store.close()
-            logger.info("Stopped.")
+            problem = self.close()
         if problem and self.once:
             raise MeshError(f"The audit is written but not committed: {problem}")
 
+    def close(self) -> str:
+        """End the sessions and do the chores a last time. Returns why the audit could not be committed, or nothing."""
+        readiness.stopping()
+        self.link.close()
+        self.intake.watcher.close()
+        self.dispatcher.close()
+        with suppress(OSError, Damaged):
+            self._tend_questions()
+        problem = self.chores.close()
+        self.bus.store.close()
+        logger.info("Stopped.")
+        return problem
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether another step would find nothing to do, until a file changes or a timer is due."""
+        return not (self.intake.settling() or self.dispatcher.jobs or self._moved)
+
     def _step_or_recover(self) -> None:
         try:
-            self._step()
+            self.step(time.monotonic())
         except OSError as error:  # such as a full disk. The transaction counts for nothing, and a scan redoes it.
             if self.once:
                 raise
@@ -118,16 +127,17 @@ class Daemon:
             time.sleep(POLL)
             self._soon(self._sweep, 0)
 
-    def _step(self) -> None:
+    def step(self, now: float) -> None:
+        """Do all that is due. `now` is in seconds on a clock that never goes back, and only sets the timers."""
+        self._now = now
         if self.live.changed():  # asked before every step, so that no memo meets rules that have been replaced
             self._reload()
-        now = time.monotonic()
         for timer in [timer for timer, at in self.timers.items() if at <= now]:
             del self.timers[timer]
             timer()
-        if self.intake.look():
+        if self.intake.look(now):
             self._soon(self._tend_questions, GATHER)
-        self.dispatcher.step()
+        self.dispatcher.step(now)
         self._follow_up()
         self.link.follow()
 
@@ -152,6 +162,7 @@ class Daemon:
         next_at = 0 if self._moved else min(self.intake.next_at(), *self.timers.values())
         with suppress(Empty):
             notice = self.notices.get(timeout=max(next_at - time.monotonic(), 0))
+            self._now = time.monotonic()
             while True:
                 if notice.path is None:
                     self._soon(self._mend, GATHER)
@@ -169,7 +180,7 @@ class Daemon:
     # Timers.
 
     def _soon(self, timer: Callable[[], None], seconds: float) -> None:
-        self.timers[timer] = min(self.timers.get(timer, float("inf")), time.monotonic() + seconds)
+        self.timers[timer] = min(self.timers.get(timer, float("inf")), self._now + seconds)
 
     def _mend(self) -> None:
         self._sweep(anew=True)

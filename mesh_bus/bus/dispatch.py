@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,6 +37,7 @@ class _Job:
     session: str | None
     stop: threading.Event = field(default_factory=threading.Event)
     done: threading.Event = field(default_factory=threading.Event)
+    is_unfinished: bool = False  # it left the node owed a landing, a commit or a push
 
 
 class Dispatcher:
@@ -49,15 +49,17 @@ class Dispatcher:
         self._next_commit: dict[str, float] = {}
         self._tried: set[str] = set()  # finished memos that an attempt has left as they were
 
-    def step(self) -> None:
-        self.jobs = {node: job for node, job in self.jobs.items() if not job.done.is_set()}
+    def step(self, now: float) -> None:
+        for node in [node for node, job in self.jobs.items() if job.done.is_set()]:
+            if self.jobs.pop(node).is_unfinished:
+                self._next_commit[node] = float("inf") if self.once else now + _COMMIT_RETRY
         self._mind_running()
         starts: list[tuple[str, _Job, Callable[[], None]]] = []
         with self.bus.transaction():
             leash.wake_agents(self.bus)
             corrections.write_lessons(self.bus)
             self.delayed = False
-            self._keep_up(starts)
+            self._keep_up(now, starts)
             self._fill(starts)
         for node, job, work in starts:  # only now, when the journal has them
             self.jobs[node] = job
@@ -90,7 +92,7 @@ class Dispatcher:
             logger.exception("What session {} left could not be gathered", session)
             return Outcome(ending, acted=True)
 
-    def _keep_up(self, starts: list[tuple[str, _Job, Callable[[], None]]]) -> None:
+    def _keep_up(self, now: float, starts: list[tuple[str, _Job, Callable[[], None]]]) -> None:
         """Land what is finished, and try again the landings, commits and pushes that nodes are owed."""
         bus = self.bus
         finished = {
@@ -103,7 +105,7 @@ class Dispatcher:
             )
             if not (memo or node in owing(bus)):
                 continue
-            is_resting = time.monotonic() < self._next_commit.get(node, 0)
+            is_resting = now < self._next_commit.get(node, 0)
             if is_resting and (memo is None or memo in self._tried):
                 self.delayed = True
                 continue
@@ -225,7 +227,7 @@ class Dispatcher:
             logger.error("A landing or a commit in {} failed, and will be tried again: {}", node, error)
         finally:
             if failed or is_owed(self.bus, node):
-                self._next_commit[node] = float("inf") if self.once else time.monotonic() + _COMMIT_RETRY
+                self.jobs[node].is_unfinished = True
             (self._tried.add if failed else self._tried.discard)(memo or "")
 
     def close(self) -> None:

@@ -1,7 +1,6 @@
 """Which files the daemon has to look at, now or in a moment, and the watches that tell it."""
 
 import os
-import time
 from contextlib import suppress
 from itertools import islice
 
@@ -42,9 +41,9 @@ class Intake:
         """Whether any file will be readable in a moment. One that somebody has open may never be."""
         return bool(self.due) or any(not wait.is_open for _, wait in self.later.values())
 
-    def look(self) -> bool:
+    def look(self, now: float) -> bool:
         """Look at a batch of files, memos and answers alike. Returns whether any was in questions/."""
-        now, answers = time.monotonic(), False
+        answers = False
         for path in [path for path, (at, _) in self.later.items() if at <= now]:
             del self.later[path]
             self.due.setdefault(path, False)
@@ -63,10 +62,10 @@ class Intake:
                     else:
                         scan.look(path, at_once=at_once, again=again)
                 except files.Incomplete as wait:
-                    self.later[path] = time.monotonic() + wait.seconds, wait
+                    self.later[path] = now + wait.seconds, wait
                 except (OSError, MeshError) as error:  # one bad file stops nothing else
                     logger.error("{} could not be taken, and will be tried again: {}", path, error)
-                    self.later[path] = time.monotonic() + _AFTER_A_FAILURE, files.Incomplete(0, is_open=True)
+                    self.later[path] = now + _AFTER_A_FAILURE, files.Incomplete(0, is_open=True)
         return answers
 
     def watch(self, others: set[str], *, anew: bool) -> bool:
