@@ -253,7 +253,7 @@ def normalised(mesh):
     """The lines, with each value that differs from run to run replaced by a name that says which are the same."""
     lines = [{key: value for key, value in line.items() if key not in ("prev", "hash")} for line in mesh.events()]
     text = "".join(json.dumps(line, sort_keys=True) + "\n" for line in lines).replace(str(mesh.root), "ROOT")
-    text = re.sub(r"MEMO-\d{4}-\d\d-\d\d", "MEMO-DATE", text)
+    text = re.sub(r"(?!2020)\d{4}-\d\d-\d\d(?![\d-]*\")", "TODAY", text)
     text = re.sub(r'"(stamp|setup)": "[^"]+"', r'"\1": "..."', text)  # the disk uses an inode's number again
     names = {}
     return re.sub(r"\b[0-9a-f]{12,}\b", lambda found: names.setdefault(found[0], f"#{len(names)}"), text)
