@@ -69,7 +69,7 @@ class Pair:
         """Seconds for each publish of 1 kB and its acknowledgement, one after the other."""
         import nats
 
-        from mesh_bus.bus.link.client import Connection
+        from mesh_bus.link.client import Connection
 
         async def connect(host):
             tls = ssl.create_default_context(cafile=self.folder / "link.pem")

@@ -12,10 +12,10 @@ import psutil
 
 from benchmarks.delivery import time_deliveries
 from benchmarks.rig import percentile, report, rig, wait
-from mesh_bus.bus import learn, way
-from mesh_bus.bus.bus import Bus
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.delivery import learn, route
+from mesh_bus.delivery.bus import Bus
 from mesh_bus.memos import files
 from mesh_bus.routing.decide import Origin
 
@@ -33,10 +33,10 @@ def fill(mesh, finished, waiting):
                 file.rename(dropped)
                 origin, place = Origin("outgoing", dropped.parts[-4]), {"path": str(dropped)}
                 stamp = files.stamp(str(dropped))
-                records.append(way.receive(bus, way.new_id(), origin, dropped.read_bytes(), stamp=stamp, **place))
+                records.append(route.receive(bus, route.new_id(), origin, dropped.read_bytes(), stamp=stamp, **place))
             bus.move_files()
             for record in records[: max(finished - start, 0)]:
-                way.archive(bus, record, "done", "Finished.")
+                route.archive(bus, record, "done", "Finished.")
         bus.store.rotate()
         bus.store.checkpoint()
     bus.store.close()

@@ -130,8 +130,8 @@ class Mesh:
         return daemon.wait(60)
 
     def rows(self, **wanted):
-        from mesh_bus.bus.views import rows
         from mesh_bus.config.home import Home
+        from mesh_bus.reports.views import rows
 
         return [row for row in rows(Home(self.home), everything=True) if wanted.items() <= row.items()]
 
@@ -143,7 +143,7 @@ class Mesh:
         return until(lambda: self.rows(**wanted))[0]
 
     def events(self, kind=None):
-        from mesh_bus.audit.reading import newest_first
+        from mesh_bus.journal.reading import newest_first
 
         return [event for event in newest_first(self.home / "audit") if kind in (None, event["event"])][::-1]
 

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 from loguru import logger
 
-from mesh_bus.bus import daemon, dispatch, intake
-from mesh_bus.bus.background import Background
+from mesh_bus.daemon import jobs, loop, pending
+from mesh_bus.daemon.background import Background
 from mesh_bus.errors import MeshError
 from mesh_bus.git import run as git
 
@@ -93,7 +93,7 @@ class Saboteur:
         io.open = builtins.open = open_
 
 
-class Persistent(daemon.Daemon):
+class Persistent(loop.Daemon):
     """Leaves when nothing more can move, like `run --once`, but meets a failed step as the service does."""
 
     def _step_or_recover(self):
@@ -102,9 +102,9 @@ class Persistent(daemon.Daemon):
         self.once = True
 
 
-def serve(home, kind=daemon.Daemon):
+def serve(home, kind=loop.Daemon):
     running = kind(home, once=True)
-    running.dispatcher.once = kind is daemon.Daemon
+    running.jobs.once = kind is loop.Daemon
     running.serve()
 
 
@@ -136,9 +136,9 @@ def _sabotaged(work, saboteur):
     logger.remove()
     # So that N means the same each time, the audit is committed once, at the end, and sessions get no thread.
     Background.start = lambda _: None
-    dispatch.threading = SimpleNamespace(Thread=_Inline, Event=threading.Event)
-    dispatch._COMMIT_RETRY = intake._AFTER_A_FAILURE = 0
-    daemon.POLL, daemon.GATHER = 0.01, 0
+    jobs.threading = SimpleNamespace(Thread=_Inline, Event=threading.Event)
+    jobs._COMMIT_RETRY = pending._AFTER_A_FAILURE = 0
+    loop.POLL, loop.GATHER = 0.01, 0
     os.fsync = lambda _: None  # the kernel outlives these crashes
     saboteur.install()
     try:

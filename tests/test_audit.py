@@ -7,9 +7,9 @@ import subprocess
 import pytest
 from conftest import memo, until
 
-from mesh_bus.audit import journal
-from mesh_bus.audit.store import Store
 from mesh_bus.config.home import Home
+from mesh_bus.journal import chain
+from mesh_bus.journal.store import Store
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_journal_rewritten_with_a_sound_chain_is_caught_by_git(mesh, file):
     events = [{k: v for k, v in e.items() if k not in ("prev", "hash", "more")} for e in mesh.events()]
     events[5]["subject"] = "Forged"
     file.unlink()
-    journal.append(file.parent, journal.START, events)
+    chain.append(file.parent, chain.START, events)
     mesh.git("home", "commit", "-qam", "Cover up")
     assert "was rewritten" in mesh.cli("audit", "verify", code=1)
 

@@ -13,16 +13,16 @@ import pytest
 from conftest import Mesh, memo, until
 from faults import serve
 
-from mesh_bus.audit import history, journal, soundness
-from mesh_bus.audit.store import Store, copy_name
-from mesh_bus.audit.verify import verify
-from mesh_bus.bus import triggers
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.repair import repair
-from mesh_bus.bus.status import problems_in, status
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import Damaged
+from mesh_bus.journal import chain, history, soundness
+from mesh_bus.journal.store import Store, copy_name
+from mesh_bus.operations import triggers
+from mesh_bus.operations.repair import repair
+from mesh_bus.reports.status import problems_in, status
+from mesh_bus.reports.verify import verify
 from mesh_bus.service.doctor import examine
 
 CURRENT = "audit/journal.jsonl"
@@ -53,7 +53,7 @@ def original(tmp_path_factory):
     home = Home(mesh.home)
     with pytest.MonkeyPatch.context() as patch:
         for number in range(5):
-            patch.setattr(journal, "SEGMENT_BYTES", 1 if number in (0, 2) else 10**6)
+            patch.setattr(chain, "SEGMENT_BYTES", 1 if number in (0, 2) else 10**6)
             send(home, f"Number {number}")
     triggers.pause(home, None)
     shutil.rmtree(mesh.home / ".git/hooks", ignore_errors=True)
@@ -82,7 +82,7 @@ def forge(mesh):
     events = [{k: v for k, v in e.items() if k not in ("prev", "hash", "more")} for e in mesh.events()]
     shutil.rmtree(mesh.home / "audit")
     (mesh.home / "audit").mkdir()
-    journal.append(mesh.home / "audit", journal.START, [*events[:-1], events[-1] | {"node": "books"}])
+    chain.append(mesh.home / "audit", chain.START, [*events[:-1], events[-1] | {"node": "books"}])
 
 
 def commit_altered(mesh):
@@ -135,7 +135,7 @@ def test_each_view_reports_it_and_its_remedy_works_word_for_word(used, harm):
     HARM[harm](used)
     said = [used.cli(view, code=1) for view in ("log", "list", "status", "doctor")]
     assert all("of the journal was" in each and " committed" not in each for each in said), said
-    assert "Restored journal.jsonl" in follow_remedy(used, said[1])
+    assert "Restored chain.jsonl" in follow_remedy(used, said[1])
     assert examine(Home(used.home))["ok"]
 
 

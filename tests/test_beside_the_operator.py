@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from workshop import NINE
 
-from mesh_bus.bus import triggers
+from mesh_bus.operations import triggers
 
 STATE = "# State\n\n**Last Updated:** 2026-01-01\n\n## Recent Progress\n\n- 2026-01-01: Began\n"
 

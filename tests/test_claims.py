@@ -7,10 +7,10 @@ import yaml
 from conftest import memo
 from faults import serve
 
-from mesh_bus.bus import triggers
-from mesh_bus.bus.status import status
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError
+from mesh_bus.operations import triggers
+from mesh_bus.reports.status import status
 
 
 def finish(agent):

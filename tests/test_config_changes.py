@@ -9,11 +9,11 @@ import yaml
 from conftest import memo, until
 from faults import serve
 
-from mesh_bus.audit.telling import told
-from mesh_bus.bus import setup, triggers
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.config.settings import doubt, known_secrets, settings
+from mesh_bus.operations import setup, triggers
+from mesh_bus.reports.event_text import told
 from mesh_bus.secrets import Secrets
 from mesh_bus.service.doctor import examine
 

@@ -12,11 +12,11 @@ import psutil
 import pytest
 from conftest import memo
 
-from mesh_bus.audit.store import Store
-from mesh_bus.bus import triggers
 from mesh_bus.config.home import Home
 from mesh_bus.console.app import PAGES
 from mesh_bus.console.forms import TRIGGERS
+from mesh_bus.journal.store import Store
+from mesh_bus.operations import triggers
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from conftest import FINISH, memo
 from playwright.sync_api import expect, sync_playwright
 from test_console import console, record, send, serving  # noqa: F401
 
-from mesh_bus.bus import triggers
 from mesh_bus.config.home import Home
 from mesh_bus.demo.scripted import call, steps
+from mesh_bus.operations import triggers
 
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 

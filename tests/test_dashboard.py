@@ -7,11 +7,11 @@ import pytest
 from conftest import memo
 from markdown_it import MarkdownIt
 
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.dashboard import MOST_ROWS, Dashboard
-from mesh_bus.bus.graph import MOST_NODES
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.reports.dashboard import MOST_ROWS, Dashboard
+from mesh_bus.reports.graph import MOST_NODES
 
 
 @pytest.fixture

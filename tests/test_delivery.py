@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from conftest import memo, until
 
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.learn import learn_nodes
-from mesh_bus.bus.scan import Scan
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.delivery.intake import Intake
+from mesh_bus.delivery.learn import learn_nodes
 
 
 def test_a_memo_is_delivered_unchanged_and_committed(mesh):
@@ -279,7 +279,7 @@ def test_an_edit_in_the_instant_of_delivery_is_a_new_memo_and_does_not_reach_the
     bus = Bus(load(Home(mesh.home)))
     with bus.transaction():
         learn_nodes(bus)
-        Scan(bus).look(str(path))
+        Intake(bus).look(str(path))
         path.write_text(memo(to="orchard", subject="Private"))
     assert (mesh.folder("web/incoming") / "m.md").read_text() == memo()
     mesh.once()

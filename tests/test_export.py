@@ -9,12 +9,13 @@ import yaml
 from conftest import FINISH, memo
 from markdown_it import MarkdownIt
 
-from mesh_bus.audit import export
-from mesh_bus.audit.trail import trail
-from mesh_bus.bus import triggers, way
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.delivery import route
 from mesh_bus.demo.scripted import call, steps
+from mesh_bus.operations import triggers
+from mesh_bus.reports import export
+from mesh_bus.reports.trail import trail
 
 
 def exported(mesh, organization):
@@ -126,6 +127,6 @@ def test_what_an_overseer_is_shown_of_other_clients_stays_out_of_its_own_organiz
     mesh.save()
     send(mesh, sender="books", subject="Weekly overview", extra="\nSomebody's plums are late.")
     with triggers.operation(Home(mesh.home)) as bus:
-        way.post(bus, "place.md", memo(to="infra", subject="Place: plums", extra="\n> plums").encode(), about="abc")
+        route.post(bus, "place.md", memo(to="infra", subject="Place: plums", extra="\n> plums").encode(), about="abc")
     assert "weekly overview" in exported(mesh, "harbor")
     assert "plums" not in exported(mesh, "harbor")

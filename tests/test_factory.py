@@ -8,12 +8,12 @@ from pathlib import Path
 import frontmatter
 import pytest
 
-from mesh_bus.bus import setup
 from mesh_bus.config.defaults import default
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.errors import MeshError
 from mesh_bus.nodes.factory import INSTRUCTIONS
+from mesh_bus.operations import setup
 
 TYPES = ["bookkeeping", "content", "coordinator", "general", "research", "sysadmin", "web"]
 MEMORY = ["BRIEF", "STATE", "HISTORY", "INSIGHTS", "SOUL", "USER", "MEMORY", "README", "lessons-learned"]

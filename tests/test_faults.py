@@ -13,10 +13,11 @@ from conftest import Mesh, memo
 from faults import FAULTS, Persistent, in_child, serve
 
 from mesh_bus.adapters import agents
-from mesh_bus.audit.verify import verify
-from mesh_bus.bus import daemon, triggers
-from mesh_bus.bus.status import status
 from mesh_bus.config.home import Home
+from mesh_bus.daemon import loop
+from mesh_bus.operations import triggers
+from mesh_bus.reports.status import status
+from mesh_bus.reports.verify import verify
 
 STRIDE = 1 if os.environ.get("MESH_BUS_EVERY_FAULT") else 29
 MEMO = memo(to="web, books", extra="**Cc:** infra")
@@ -63,7 +64,7 @@ class Story:
             call("finish", notes="Did it.")
             call("finish", notes="Checked it.")  # the gate wants new notes if an earlier session's were kept
 
-    def serve(self, kind=daemon.Daemon):
+    def serve(self, kind=loop.Daemon):
         serve(self.home, kind)
 
     def work(self):
@@ -122,7 +123,7 @@ class Approval:
     def check(self, story, approvals):
         if "needs an approval" in story.work()["reason"]:  # the command failed, so the operator repeats it
             assert not story.mesh.events("approved") and not story.runs.stat().st_size
-            story.run(lambda: self.act(story, daemon.Daemon))
+            story.run(lambda: self.act(story, loop.Daemon))
         story.check(sessions=range(1, 2 + approvals))
         assert story.work()["state"] == "awaiting_answer" and len(story.mesh.rows()) == 3
         (question,) = story.mesh.questions()
@@ -177,7 +178,7 @@ def told(tmp_path_factory):
         copy(story.mesh.root, folder / name)
         copy(folder / name, story.mesh.root)  # counted from a copy, as each fault starts from one
         phase.prepare(story)
-        operations[name] = story.run(lambda phase=phase: phase.act(story, daemon.Daemon))
+        operations[name] = story.run(lambda phase=phase: phase.act(story, loop.Daemon))
         phase.check(story, 0)
     return story, operations
 
@@ -199,7 +200,7 @@ def fail_at(story, name, fault, number):
     phase = PHASES[name]
     copy(story.mesh.root.parent / name, story.mesh.root)
     phase.prepare(story)
-    made = story.run(lambda: phase.act(story, Persistent if fault == "EIO" else daemon.Daemon), fault, number)
+    made = story.run(lambda: phase.act(story, Persistent if fault == "EIO" else loop.Daemon), fault, number)
     if fault == "EIO" and name == "answer" and len(made) > number:  # else it refused to start, and said why
         assert story.mesh.events("answered"), "only a restart would take the answer"
     phase.check(story, story.recover())

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from conftest import FINISH, Mesh
 
-from mesh_bus.audit.journal import FORMAT
-from mesh_bus.audit.store import Store
 from mesh_bus.config.home import Home
 from mesh_bus.demo.scripted import call, steps
+from mesh_bus.journal.chain import FORMAT
+from mesh_bus.journal.store import Store
 
 
 @pytest.mark.parametrize("cached", [True, False])
@@ -45,7 +45,7 @@ def test_a_later_format_is_refused(mesh):
     store = Store(Home(mesh.home))
     with pytest.MonkeyPatch.context() as patch:
         for module in ("store", "totals"):
-            patch.setattr(f"mesh_bus.audit.{module}.FORMAT", FORMAT + 1)
+            patch.setattr(f"mesh_bus.journal.{module}.FORMAT", FORMAT + 1)
         with store.transaction():
             store.record("paused", by="a later version")
     assert "Upgrade mesh-bus" in mesh.cli("run", "--once", code=1)

@@ -17,13 +17,14 @@ from workshop import NINE, Agent
 
 from mesh_bus.adapters import agents
 from mesh_bus.adapters.contract import Unavailable, Usage
-from mesh_bus.audit.verify import verify
-from mesh_bus.bus import dispatch, schedules, triggers
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.daemon import SWEEP, Daemon
-from mesh_bus.bus.undo import undo
 from mesh_bus.config.agents import Price
 from mesh_bus.config.home import Home
+from mesh_bus.daemon import jobs
+from mesh_bus.daemon.loop import SWEEP, Daemon
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.operations import schedules, triggers
+from mesh_bus.operations.undo import undo
+from mesh_bus.reports.verify import verify
 
 GOLDEN = Path(__file__).parent / "fixtures/golden.jsonl"
 MONDAY = datetime(2020, 1, 6, 8, tzinfo=UTC).timestamp()
@@ -44,7 +45,7 @@ class Scenario:
         for name, value in {"HOME": str(root / "HOME"), "OPENAI_API_KEY": KEY, "LOGNAME": "operator"}.items():
             patch.setenv(name, value)
         patch.setattr(agents, "run", self._agent)
-        patch.setattr(dispatch, "threading", SimpleNamespace(Thread=Inline, Event=threading.Event))
+        patch.setattr(jobs, "threading", SimpleNamespace(Thread=Inline, Event=threading.Event))
         patch.setattr(Bus.__init__, "__defaults__", (self.clock,))  # for the commands
 
     def clock(self):
@@ -229,7 +230,7 @@ def restart(s):
 
     with pytest.raises(Crash):
         s.drop("Cut off", crash)
-    s.daemon.intake.watcher.close()
+    s.daemon.pending.watcher.close()
     s.daemon.bus.store.close()
     s.start()
     s.approve("Cut off", nothing)

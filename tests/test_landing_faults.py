@@ -12,9 +12,10 @@ from faults import FAULTS, Persistent, in_child, serve
 from test_faults import STRIDE, chosen, copy
 from workshop import NINE, Workshop
 
-from mesh_bus.audit.verify import verify
-from mesh_bus.bus import daemon, triggers
+from mesh_bus.daemon import loop
 from mesh_bus.errors import MeshError
+from mesh_bus.operations import triggers
+from mesh_bus.reports.verify import verify
 
 CHANGE = (
     "sed -i 's/line 1/agent/' a z; mv src lib; rm app.db; rm f; mkdir f; echo 1 > f/g; ln -s a link; chmod +x z;"
@@ -48,10 +49,10 @@ class Story:
             len(shop.mesh.names("books/incoming")),
         )
 
-    def serve(self, kind=daemon.Daemon):
+    def serve(self, kind=loop.Daemon):
         serve(self.shop.home, kind)
 
-    def act(self, phase, kind=daemon.Daemon):
+    def act(self, phase, kind=loop.Daemon):
         with suppress(OSError, MeshError):
             triggers.approve(self.shop.home, [self.row["id"]]) if phase == "land" else self.shop.undo(self.row)
         self.serve(kind)
@@ -62,7 +63,7 @@ class Story:
     def fail_at(self, phase, fault, number, edits):
         shop, (none, everything) = self.shop, self.states[phase == "undo" :][:2]
         copy(shop.mesh.root.parent / phase, shop.mesh.root)
-        self.run(lambda: self.act(phase, Persistent if fault == "EIO" else daemon.Daemon), fault, number)
+        self.run(lambda: self.act(phase, Persistent if fault == "EIO" else loop.Daemon), fault, number)
         for name, line in LATER.items() if edits else ():
             shop.change(name, line, f"{line}, later")
         self.run(self.serve)

@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 from workshop import NINE
 
-from mesh_bus.bus import triggers
 from mesh_bus.changes.applying import Applying
 from mesh_bus.errors import MeshError
+from mesh_bus.operations import triggers
 
 CSV = "".join(f"customer {n},card {n * 7919}\n" for n in range(50))
 TICK = 0.05  # seconds after which a file's time tells that it was saved earlier

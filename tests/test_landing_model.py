@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 
-from mesh_bus.bus import triggers
 from mesh_bus.errors import MeshError
+from mesh_bus.operations import triggers
 
 FILES = ("a", "b", "d/c")
 STATE = "# State\n\n**Last Updated:** 2026-01-01\n\n## Recent Progress\n\n- 2026-01-01: Began\n"

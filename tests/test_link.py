@@ -16,11 +16,11 @@ from conftest import memo, until
 from test_console import look, serving
 from test_link_hosts import STRIDE, hosts, once  # noqa: F401
 
-from mesh_bus.bus import triggers
-from mesh_bus.bus.link import wire
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.errors import MeshError
+from mesh_bus.link import wire
+from mesh_bus.operations import triggers
 
 # ruff: noqa: F811
 

@@ -12,9 +12,9 @@ from conftest import memo
 from faults import FAULTS
 from test_link_hosts import STRIDE, hosts, once  # noqa: F401
 
-from mesh_bus.audit.verify import verify
-from mesh_bus.bus.link import client, inbound, outbound
 from mesh_bus.config.home import Home
+from mesh_bus.link import client, inbound, outbound
+from mesh_bus.reports.verify import verify
 
 # ruff: noqa: F811
 

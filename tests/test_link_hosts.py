@@ -14,9 +14,13 @@ import yaml
 from conftest import Mesh, until
 from faults import in_child, serve
 
-from mesh_bus.bus.link import client, exchange, server_config  # noqa: F401  (loaded before any fork)
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.link import (
+    client,
+    exchange,  # noqa: F401  (loaded before any fork)
+    server_config,
+)
 
 STRIDE = 1 if os.environ.get("MESH_BUS_EVERY_FAULT") else 31
 NODES = {

@@ -6,8 +6,8 @@ from conftest import memo, until
 from test_link import give_agent, hears
 from test_link_hosts import hosts, once  # noqa: F401
 
-from mesh_bus.bus import triggers
 from mesh_bus.config.home import Home
+from mesh_bus.operations import triggers
 
 # ruff: noqa: F811
 

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from mesh_bus.audit.store import Store
 from mesh_bus.config.home import Home
+from mesh_bus.journal.store import Store
 
 
 def write(mesh, day, *line, **facts):

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from mesh_bus.adapters import agents
-from mesh_bus.audit.verify import verify
-from mesh_bus.bus import triggers
-from mesh_bus.bus.chores import Chores
-from mesh_bus.bus.daemon import Daemon
 from mesh_bus.config.home import Home
+from mesh_bus.daemon.chores import Chores
+from mesh_bus.daemon.loop import Daemon
 from mesh_bus.memos import files
+from mesh_bus.operations import triggers
+from mesh_bus.reports.verify import verify
 
 names = st.sampled_from(["a.md", "b.md", "c.md"])
 picks = st.integers(0, 9)
@@ -141,8 +141,8 @@ class Operator(RuleBasedStateMachine):
         self.daemon = Daemon(self.home, once=True)
 
     def stop(self):
-        self.daemon.intake.watcher.close()
-        self.daemon.dispatcher.close()
+        self.daemon.pending.watcher.close()
+        self.daemon.jobs.close()
         self.daemon.bus.store.close()
 
     @invariant()

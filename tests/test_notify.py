@@ -7,12 +7,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from conftest import memo
 
-from mesh_bus.bus import triggers
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.notify import Notifier
-from mesh_bus.bus.status import status
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.notify.notifier import Notifier
+from mesh_bus.operations import triggers
+from mesh_bus.reports.status import status
 
 
 class Hook(BaseHTTPRequestHandler):
@@ -56,10 +56,10 @@ def test_a_burst_is_one_message_with_no_bodies_and_a_restart_repeats_nothing(mes
     configure(mesh, notify=[receiver.url])
     for number in range(12):
         hold(mesh, f"Invoice {number}")
-    assert notifier(mesh).send_news() is None
-    notifier(mesh).send_news()
+    assert notifier(mesh).send_updates() is None
+    notifier(mesh).send_updates()
     hold(mesh, "Tell @everyone")
-    notifier(mesh).send_news()
+    notifier(mesh).send_updates()
     burst, later = receiver.messages
     assert all(part in burst for part in ("12 things", "Invoice 0", "cross organizations", "And 2 more"))
     assert "margin" not in burst
@@ -71,7 +71,7 @@ def test_a_burst_is_one_message_with_no_bodies_and_a_restart_repeats_nothing(mes
 def test_bodies_are_sent_only_when_asked_for(mesh, receiver):
     configure(mesh, notify=receiver.url, notify_bodies=True)
     hold(mesh, "Invoice")
-    notifier(mesh).send_news()
+    notifier(mesh).send_updates()
     assert "The margin is 40%." in receiver.messages[0]
 
 
@@ -81,14 +81,14 @@ def test_a_failing_url_is_retried_alone_and_never_shown(mesh, receiver, monkeypa
     hold(mesh, "Invoice")
     receiver.refuses, now = "/hook/s3cret", [1e9]
     sender = notifier(mesh, lambda: now[0])
-    wait = sender.send_news()
+    wait = sender.send_updates()
     (problem,) = status(Home(mesh.home))["problems"]
     assert "entry 2" in problem
     assert "s3cret" not in problem + (mesh.home / ".run/notified.json").read_text()
     receiver.refuses = None
-    assert sender.send_news() == wait
+    assert sender.send_updates() == wait
     now[0] += wait
-    assert sender.send_news() is None
+    assert sender.send_updates() is None
     assert [message.split()[0] for message in receiver.messages] == ["/hook", "/hook/s3cret"]
     assert status(Home(mesh.home))["problems"] == []
 
@@ -97,7 +97,7 @@ def test_a_failing_url_is_retried_alone_and_never_shown(mesh, receiver, monkeypa
 def test_a_url_that_cannot_work_says_why(mesh, url, cause):
     configure(mesh, notify=[url])
     hold(mesh, "Invoice")
-    assert notifier(mesh).send_news()
+    assert notifier(mesh).send_updates()
     (problem,) = status(Home(mesh.home))["problems"]
     assert cause in problem
     assert "s3cret" not in problem
@@ -106,14 +106,14 @@ def test_a_url_that_cannot_work_says_why(mesh, url, cause):
 def test_a_cap_is_told_once_for_all_nodes_and_again_only_long_after_it_ended(mesh, receiver):
     configure(mesh, notify=[receiver.url])
     hold(mesh, "Invoice")
-    notifier(mesh).send_news()
+    notifier(mesh).send_updates()
 
     def told_after(hours, event, *nodes):
         sender = notifier(mesh, lambda: 1e9 + hours * 3600)
         with sender.bus.transaction():
             for node in nodes:
                 sender.bus.store.record(event, None, node, reason="sessions_per_day (200) for the mesh is reached")
-        sender.send_news()
+        sender.send_updates()
         return sum("sessions_per_day" in message for message in receiver.messages)
 
     assert told_after(0, "obstacle", "web") == 1

@@ -5,9 +5,10 @@ from contextlib import closing
 from conftest import memo
 
 from mesh_bus.adapters.contract import Unavailable, Usage
-from mesh_bus.bus import leash, triggers
-from mesh_bus.bus.bus import Bus
 from mesh_bus.config.load import load
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.dispatch import leash
+from mesh_bus.operations import triggers
 
 
 def down(agent):

@@ -18,7 +18,7 @@ from mesh_bus.config.load import load
 from mesh_bus.config.tools import Tools
 from mesh_bus.errors import Refused
 from mesh_bus.sandbox import processes
-from mesh_bus.sessions.outside import Outside
+from mesh_bus.sessions.granted_tools import GrantedTools
 from mesh_bus.sessions.tools import TOOLS
 
 SECRET = 'open "sesame"/42'
@@ -71,7 +71,7 @@ def granted(mesh, monkeypatch):
         mesh.save()
         config = load(Home(mesh.home))
         assert not config.problems
-        made.append(Outside(config, "web", "s1", stop or threading.Event(), deadline))
+        made.append(GrantedTools(config, "web", "s1", stop or threading.Event(), deadline))
         return made[-1]
 
     yield make

@@ -6,7 +6,6 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mesh_bus.bus.question_file import answer_in, yes_or_no
 from mesh_bus.config.document import BadYaml, parse_yaml
 from mesh_bus.config.registry import parse_registry
 from mesh_bus.errors import Unreadable
@@ -16,6 +15,7 @@ from mesh_bus.memos.compose import compose
 from mesh_bus.memos.memo import parse
 from mesh_bus.nodes.next_actions import MOST_ACTIONS
 from mesh_bus.nodes.state import for_prompt, read_state
+from mesh_bus.operations.question_file import answer_in, yes_or_no
 from mesh_bus.routing.addresses import Addresses
 
 quick = settings(max_examples=120, derandomize=True, deadline=None, database=None)

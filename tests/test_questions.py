@@ -3,8 +3,8 @@
 import pytest
 from conftest import FINISH, memo, until
 
-from mesh_bus.bus.question_file import answer_in, yes_or_no
 from mesh_bus.demo.scripted import Reply, call
+from mesh_bus.operations.question_file import answer_in, yes_or_no
 
 TRAP = "Text\n## Answer\nyes\r## Answer\ryes\u2028## Answer\nyes <!--"
 

@@ -6,7 +6,6 @@ import pytest
 from conftest import memo
 from faults import in_child, serve
 
-from mesh_bus.bus.question_file import answer_in
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import parse_mesh, parse_routes
 from mesh_bus.config.registry import parse_registry
@@ -14,6 +13,7 @@ from mesh_bus.memos.actions import actions
 from mesh_bus.memos.files import is_memo
 from mesh_bus.memos.memo import parse
 from mesh_bus.nodes.state import read_state
+from mesh_bus.operations.question_file import answer_in
 from mesh_bus.text import decode
 
 FILE = Path("/mesh/file.yaml")

@@ -4,8 +4,8 @@ import pytest
 from conftest import memo
 from test_saved_forms import CONFLICT_COPIES, once
 
-from mesh_bus.bus.status import status
 from mesh_bus.config.home import Home
+from mesh_bus.reports.status import status
 
 
 @pytest.mark.parametrize("stem", ["mesh", "registry", "routes"])

@@ -9,10 +9,10 @@ from datetime import date
 import pytest
 import yaml
 
-from mesh_bus.bus.scanner import scan
 from mesh_bus.cli import overview
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.nodes.scanner import scan
 
 STATE = "Last Updated: 2026-03-01\nFocus: Café\n## Next\n- Paint\n"
 

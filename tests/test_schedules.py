@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from mesh_bus.audit import journal
-from mesh_bus.bus import learn, schedules, triggers
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.cron import Cron
+from mesh_bus.config.cron import Cron
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load, parse_mesh
+from mesh_bus.delivery import learn
+from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import ConfigError, MeshError
+from mesh_bus.journal import chain
+from mesh_bus.operations import schedules, triggers
 
 DAILY = {
     "name": "review",
@@ -144,7 +145,7 @@ def test_a_clock_set_back_a_little_does_not_repeat_and_one_that_was_far_ahead_do
 def test_a_crash_around_the_journal_line_neither_doubles_nor_loses_a_firing(mesh, monkeypatch, written):
     plan(mesh)
     tick(mesh, "01T08:00")
-    append = journal.append
+    append = chain.append
 
     def crash(*given):
         if written:
@@ -152,7 +153,7 @@ def test_a_crash_around_the_journal_line_neither_doubles_nor_loses_a_firing(mesh
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(journal, "append", crash)
+        patch.setattr(chain, "append", crash)
         tick(mesh, "01T09:00")
     tick(mesh, "01T09:01")
     assert (fired(mesh), len(mesh.events("received")), len(mesh.names("web/incoming"))) == (1, 1, 1)

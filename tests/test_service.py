@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mesh_bus.bus import readiness
+from mesh_bus.daemon import readiness
 
 ODD_KEY = """a b'c"d$e`f\\g"""
 

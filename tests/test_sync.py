@@ -8,16 +8,17 @@ import yaml
 from conftest import FINISH, memo, until
 from test_notify import receiver  # noqa: F401
 
-from mesh_bus.audit.verify import check_at_start, verify
-from mesh_bus.bus import sync_arrivals, sync_review, triggers
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.repair import repair
-from mesh_bus.bus.status import status
-from mesh_bus.bus.sync import exchange
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
+from mesh_bus.delivery.bus import Bus
 from mesh_bus.demo.scripted import Reply, call
 from mesh_bus.errors import MeshError
+from mesh_bus.operations import triggers
+from mesh_bus.operations.repair import repair
+from mesh_bus.reports.status import status
+from mesh_bus.reports.verify import check_at_start, verify
+from mesh_bus.sync import arrivals, review
+from mesh_bus.sync.exchange import exchange
 
 HELD = memo(to="orchard", sender="web")
 
@@ -144,9 +145,9 @@ def test_a_memo_comes_once_although_the_remote_keeps_it_rewrites_it_and_the_cach
     assert inbox(mesh) == ["m-2.md", "m.md"]
 
 
-@pytest.mark.parametrize("step", ["mesh_bus.bus.sync.merge_as_ours", "mesh_bus.bus.sync_arrivals._place_memo"])
+@pytest.mark.parametrize("step", ["mesh_bus.sync.exchange.merge_as_ours", "mesh_bus.sync.arrivals._place_memo"])
 def test_a_crash_in_a_pull_loses_no_memo_and_repeats_none(mesh, phone, monkeypatch, step):
-    place = sync_arrivals._place_memo
+    place = arrivals._place_memo
 
     def crash(*args):
         if step.endswith("_place_memo"):
@@ -175,10 +176,10 @@ def test_nothing_else_takes_effect_and_a_forged_trailer_stops_nothing(mesh, phon
     for told in ("only the bus writes audit/", "link.md", "routes.yaml, tools/deploy on the remote waits"):
         assert told in phone.problems()
     check_at_start(phone.home)
-    assert sync_review.approve(phone.home) == ["routes.yaml", "tools/deploy"]
+    assert review.approve(phone.home) == ["routes.yaml", "tools/deploy"]
     assert (mesh.home / "audit/journal.jsonl").read_bytes().startswith(journal)
     assert verify(phone.home).lines
-    assert sync_review.dismiss(phone.home) == 3
+    assert review.dismiss(phone.home) == 3
     assert phone.problems() == ""
 
 
@@ -207,8 +208,8 @@ def test_a_change_that_clashes_or_does_not_load_is_not_applied(mesh, phone, ours
     phone.edit("mesh.yaml", "month: 5", f"month: {theirs}")
     phone.exchange()
     with pytest.raises(MeshError, match=cause):
-        sync_review.approve(phone.home)
-    assert sync_review.reject(phone.home) == ["mesh.yaml"]
+        review.approve(phone.home)
+    assert review.reject(phone.home) == ["mesh.yaml"]
     assert (file.read_text(), phone.problems()) == (text, "")
 
 

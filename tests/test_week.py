@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import yaml
 from conftest import FINISH, KEY, Mesh, memo
 
-from mesh_bus.bus import setup, triggers
-from mesh_bus.bus.daemon import Daemon
 from mesh_bus.config.home import Home
+from mesh_bus.daemon.loop import Daemon
 from mesh_bus.demo.scripted import Reply, call
+from mesh_bus.operations import setup, triggers
 
 TYPES = ("web", "sysadmin", "bookkeeping", "research")
 

@@ -11,10 +11,11 @@ from conftest import KEY, Mesh, memo, until
 from faults import serve
 
 from mesh_bus.adapters import agents
-from mesh_bus.bus import diffs, triggers
-from mesh_bus.bus.status import status
-from mesh_bus.bus.undo import undo
 from mesh_bus.config.home import Home
+from mesh_bus.operations import triggers
+from mesh_bus.operations.undo import undo
+from mesh_bus.reports import diffs
+from mesh_bus.reports.status import status
 
 NINE = "".join(f"line {number}\n" for number in range(1, 10))
 

@@ -21,13 +21,13 @@ def work(
 ) -> None:
     """Open a node's CLI for yourself. The bus starts no session there until you leave it."""
     from mesh_bus.adapters.vendor import interactive
-    from mesh_bus.bus import desk
+    from mesh_bus.operations import own_session
     from mesh_bus.sandbox.spawn import in_terminal
 
-    config = desk.usable(Home.existing(home))
-    found = desk.node_named(config, node)
+    config = own_session.usable(Home.existing(home))
+    found = own_session.node_named(config, node)
     argv = program or interactive(config, found.name)
-    with desk.taken(config.home, found.name):
+    with own_session.taken(config.home, found.name):
         code = in_terminal(argv, found.path)
     raise typer.Exit(code)
 
@@ -42,9 +42,9 @@ def mcp(
         from mesh_bus.mcp import relay
 
         return relay.serve(socket)
-    from mesh_bus.bus import desk
-    from mesh_bus.mcp import desk_tools
+    from mesh_bus.mcp import own_tools
+    from mesh_bus.operations import own_session
 
-    config = desk.usable(Home.existing(home))
-    with desk.Desk(config.home, desk.node_named(config, node).name) as opened:
-        return desk_tools.serve(opened)
+    config = own_session.usable(Home.existing(home))
+    with own_session.OwnSession(config.home, own_session.node_named(config, node).name) as opened:
+        return own_tools.serve(opened)

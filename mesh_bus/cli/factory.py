@@ -34,7 +34,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Make a home: a git repo with the three config files. Overwrites nothing."""
-    from mesh_bus.bus import setup
+    from mesh_bus.operations import setup
 
     if (api_base or api_key_env) and not (model or cli):
         raise typer.BadParameter("Give --model or --cli too.")
@@ -65,9 +65,10 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Register an existing project as a node, and offer it the files that it lacks. Overwrites nothing."""
-    from mesh_bus.bus import claims, setup
+    from mesh_bus.delivery import claims
     from mesh_bus.errors import MeshError
     from mesh_bus.nodes import factory
+    from mesh_bus.operations import setup
 
     place, backlog = Home.existing(home), 0
     kind = factory.type_named(place, kind or "general")
@@ -121,7 +122,8 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Make a node from the templates: its files, a first commit and a registry entry."""
-    from mesh_bus.bus import presence, setup
+    from mesh_bus.journal import presence
+    from mesh_bus.operations import setup
 
     place = Home.existing(home)
     made = setup.new(

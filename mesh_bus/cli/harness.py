@@ -16,7 +16,7 @@ OneNode = Annotated[str, typer.Argument(help="A node's name in the registry.", m
 @app.command(epilog="Example: mesh-bus context harbor-web")
 def context(node: OneNode, home: HomeOption = None, as_json: Json = False) -> None:
     """Show what a session would start with, and its cost beside that of loading everything."""
-    from mesh_bus.bus import inspection
+    from mesh_bus.reports import inspection
 
     show.report(inspection.context(Home.existing(home), node), as_json, _show_context)
 
@@ -24,7 +24,7 @@ def context(node: OneNode, home: HomeOption = None, as_json: Json = False) -> No
 @app.command(epilog="Example: mesh-bus lint harbor-web")
 def lint(node: OneNode, home: HomeOption = None, as_json: Json = False) -> None:
     """Check a node's files, frontmatter, links, memory caps and secrets. Exits 1 on more than warnings."""
-    from mesh_bus.bus import inspection
+    from mesh_bus.reports import inspection
 
     found = inspection.findings(Home.existing(home), node)
     lines = [f"{'warning' if each.is_warning else each.kind}: {each}" for each in found]

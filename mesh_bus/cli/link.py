@@ -30,9 +30,9 @@ def config(
     as_json: Json = False,
 ) -> None:
     """Write nats-server's configuration, a certificate, and a password for each host in the registry."""
-    from mesh_bus.bus.link.server_config import write
     from mesh_bus.config.link import host_name
     from mesh_bus.config.load import load
+    from mesh_bus.link.server_config import write
 
     try:
         hosts = list(map(host_name, host or ()))

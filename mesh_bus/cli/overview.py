@@ -32,7 +32,7 @@ def scan(
     as_json: Json = False,
 ) -> None:
     """Read every node's STATE.md, and show which are blocked, quiet or active. Changes nothing."""
-    from mesh_bus.bus.scanner import Scanner
+    from mesh_bus.nodes.scanner import Scanner
 
     nodes, problems = _named(registry) if registry else _of_home(Home.at(home))
     for problem in problems:
@@ -88,7 +88,7 @@ def _progress_bar() -> Iterator[Callable[[int, int], None]]:
 
 
 def _show(rows: list[dict[str, Any]]) -> None:
-    from mesh_bus.bus.scanner import STATUSES
+    from mesh_bus.nodes.scanner import STATUSES
 
     if not rows:
         show.say("The registry has no nodes. Register a project with `mesh-bus add PATH`.")

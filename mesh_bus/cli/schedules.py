@@ -28,7 +28,7 @@ def schedules(
     as_json: Json = False,
 ) -> None:
     """List the schedules with their next firings, or pause, resume or fire one."""
-    from mesh_bus.bus.schedules import fire, listing, pause, resume
+    from mesh_bus.operations.schedules import fire, listing, pause, resume
 
     place = Home.existing(home)
     if verb is None:
@@ -36,7 +36,7 @@ def schedules(
     elif name is None:
         raise typer.BadParameter(f"Name the schedule to {verb}.")
     elif verb == Verb.fire:
-        from mesh_bus.bus.views import rows
+        from mesh_bus.reports.views import rows
 
         show.report(rows(place, fire(place, name)), as_json, show.outcomes)
     else:

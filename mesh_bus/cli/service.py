@@ -97,7 +97,7 @@ def doctor(
 @sync.command(epilog="Example: mesh-bus sync diff")
 def diff(home: HomeOption = None, as_json: Json = False) -> None:
     """Show the changes that wait for your approval."""
-    from mesh_bus.bus.sync_review import diff
+    from mesh_bus.sync.review import diff
 
     def tell(waiting: dict[str, Any]) -> None:
         for change in waiting["changes"]:
@@ -114,7 +114,7 @@ def approve(
     as_json: Json = False,
 ) -> None:
     """Apply the changes that wait, keeping your own edits."""
-    from mesh_bus.bus.sync_review import approve
+    from mesh_bus.sync.review import approve
 
     paths = approve(Home.existing(home), shown)
     show.report({"applied": paths}, as_json, lambda _: show.say(f"Applied the changes to {', '.join(paths)}."))
@@ -123,7 +123,7 @@ def approve(
 @sync.command(epilog="Example: mesh-bus sync reject")
 def reject(home: HomeOption = None, as_json: Json = False) -> None:
     """Drop the changes that wait. They stay in git's history."""
-    from mesh_bus.bus.sync_review import reject
+    from mesh_bus.sync.review import reject
 
     paths = reject(Home.existing(home))
     show.report({"rejected": paths}, as_json, lambda _: show.say(f"Rejected the changes to {', '.join(paths)}."))
@@ -132,7 +132,7 @@ def reject(home: HomeOption = None, as_json: Json = False) -> None:
 @sync.command(epilog="Example: mesh-bus sync dismiss")
 def dismiss(home: HomeOption = None, as_json: Json = False) -> None:
     """End the notices in `status` of changes that could not be taken."""
-    from mesh_bus.bus.sync_review import dismiss
+    from mesh_bus.sync.review import dismiss
 
     count = dismiss(Home.existing(home))
     show.report({"dismissed": count}, as_json, lambda _: show.say(f"Dismissed {count} notice(s)."))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mesh_bus.audit.telling import tells as tells
-from mesh_bus.audit.telling import told
-from mesh_bus.audit.telling import when as when
+from mesh_bus.reports.event_text import tells as tells
+from mesh_bus.reports.event_text import told
+from mesh_bus.reports.event_text import when as when
 from mesh_bus.text import printable, quote
 
 if TYPE_CHECKING:
-    from mesh_bus.bus.views import Row
+    from mesh_bus.reports.views import Row
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from mesh_bus.errors import MeshError
 from mesh_bus.text import some
 
 if TYPE_CHECKING:
-    from mesh_bus.audit.record import Record
+    from mesh_bus.journal.record import Record
 
 app = typer.Typer()
 
@@ -24,7 +24,7 @@ Backlog = Annotated[
 
 
 def _report(home: Home, records: "list[Record]", as_json: bool) -> None:
-    from mesh_bus.bus.views import rows
+    from mesh_bus.reports.views import rows
 
     show.report(rows(home, records), as_json, show.outcomes)
 
@@ -35,7 +35,7 @@ def run(
     home: HomeOption = None,
 ) -> None:
     """Run the daemon: watch, route, deliver and start sessions."""
-    from mesh_bus.bus.daemon import run
+    from mesh_bus.daemon.loop import run
 
     run(Home.existing(home), once=once)
 
@@ -59,9 +59,9 @@ def send(
     as_json: Json = False,
 ) -> None:
     """Write a memo, or take a copy of a file, and route it."""
-    from mesh_bus.bus import triggers
     from mesh_bus.memos.compose import compose, file_name
     from mesh_bus.memos.files import is_memo
+    from mesh_bus.operations import triggers
 
     place, words = Home.existing(home), what or []
     if len(words) == 1 and not (to or subject or body or action or cc or sender or priority or kind or param):
@@ -91,7 +91,7 @@ def send(
 
 
 def _chosen(home: Home, memos: list[str] | None, backlog: str | None, *, approvals: bool) -> list[str]:
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     if bool(memos) == bool(backlog):
         raise typer.BadParameter("Give memos' ids, or --backlog NODE.")
@@ -101,7 +101,7 @@ def _chosen(home: Home, memos: list[str] | None, backlog: str | None, *, approva
 @app.command(epilog="Example: mesh-bus approve 3fa9")
 def approve(memos: Ids = None, backlog: Backlog = None, home: HomeOption = None, as_json: Json = False) -> None:
     """Lift a memo's hold, and let it run, as it now reads, until it is done."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     place = Home.existing(home)
     _report(place, triggers.approve(place, _chosen(place, memos, backlog, approvals=True)), as_json)
@@ -116,7 +116,7 @@ def reject(
     as_json: Json = False,
 ) -> None:
     """Close a memo without doing it. It goes to memos/archive/rejected/."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     place = Home.existing(home)
     _report(place, triggers.reject(place, _chosen(place, memos, backlog, approvals=False), reason), as_json)
@@ -127,7 +127,7 @@ def answer(
     memo: Id, text: Annotated[list[str], typer.Argument()], home: HomeOption = None, as_json: Json = False
 ) -> None:
     """Answer an agent's question, so that its work goes on."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     place = Home.existing(home)
     _report(place, [triggers.answer(place, memo, " ".join(text))], as_json)
@@ -138,7 +138,7 @@ def correct(
     node: str, text: Annotated[list[str], typer.Argument()], home: HomeOption = None, as_json: Json = False
 ) -> None:
     """Record a lesson that every later session reads, and have the node's other files mended."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     place = Home.existing(home)
     _report(place, triggers.correct(place, node, " ".join(text)), as_json)
@@ -147,7 +147,7 @@ def correct(
 @app.command(epilog="Example: mesh-bus reopen 3fa9")
 def reopen(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
     """Put a done, rejected or missing memo back in its inbox."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     place = Home.existing(home)
     _report(place, [triggers.reopen(place, memo)], as_json)
@@ -156,7 +156,7 @@ def reopen(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
 @app.command(epilog="Example: mesh-bus undo 3fa9")
 def undo(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
     """Take back what a memo changed, in the files and as a new commit. Later work is kept."""
-    from mesh_bus.bus.undo import undo
+    from mesh_bus.operations.undo import undo
 
     def tell(done: dict[str, Any]) -> None:
         show.say(f"{done['id']}: {done['reason']}")
@@ -170,7 +170,7 @@ def undo(memo: Id, home: HomeOption = None, as_json: Json = False) -> None:
 @app.command(epilog="Example: mesh-bus pause harbor-web")
 def pause(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) -> None:
     """Start no new session, even after a restart. Memos are still delivered."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     triggers.pause(Home.existing(home), node)
     show.report({"paused": True, "node": node}, as_json, lambda _: show.say("Paused until `mesh-bus resume`."))
@@ -179,7 +179,7 @@ def pause(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) 
 @app.command(epilog="Example: mesh-bus stop")
 def stop(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) -> None:
     """Pause, and end the running sessions with all their processes."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     if left := triggers.pause(Home.existing(home), node, stop=True):
         raise MeshError(f"Paused, and the processes are killed, but the daemon has not settled {', '.join(left)} yet.")
@@ -190,7 +190,7 @@ def stop(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) -
 @app.command(epilog="Example: mesh-bus resume")
 def resume(node: AnyNode = None, home: HomeOption = None, as_json: Json = False) -> None:
     """Lift a pause, and try resting agents again."""
-    from mesh_bus.bus import triggers
+    from mesh_bus.operations import triggers
 
     triggers.resume(Home.existing(home), node)
     show.report({"paused": False, "node": node}, as_json, lambda _: show.say("Resumed."))

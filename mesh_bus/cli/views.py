@@ -25,7 +25,7 @@ app.add_typer(audit, name="audit")
 @app.command(epilog="Example: mesh-bus status --json")
 def status(home: HomeOption = None, as_json: Json = False) -> None:
     """Show what is running and on whose word, the spend, and any problems."""
-    from mesh_bus.bus.status import status
+    from mesh_bus.reports.status import status
 
     show.report(now := status(Home.existing(home)), as_json, show.status)
     raise typer.Exit(1 if now["audit_damaged"] else 0)
@@ -38,8 +38,8 @@ def list_memos(
     as_json: Json = False,
 ) -> None:
     """List the open memos, each with the reason for its state."""
-    from mesh_bus.audit import soundness
-    from mesh_bus.bus.views import rows
+    from mesh_bus.journal import soundness
+    from mesh_bus.reports.views import rows
 
     soundness.require(place := Home.existing(home))
     show.report(rows(place, everything=everything), as_json, lambda found: show.memos(found, place.root))
@@ -52,7 +52,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say where a memo would go or went, and which rule decided."""
-    from mesh_bus.bus import views
+    from mesh_bus.reports import views
 
     if os.path.isdir(memo) and not memo.isalnum():
         raise MeshError(f"{memo} is a folder. Give a memo's file or id.")
@@ -73,7 +73,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Show a memo's change, while it is aside or as it landed."""
-    from mesh_bus.bus import diffs
+    from mesh_bus.reports import diffs
 
     def for_people(changes: list[dict[str, Any]]) -> None:
         for each in changes:
@@ -107,9 +107,9 @@ def log(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list; with -f, an object a line.")] = False,
 ) -> None:
     """Print the journal."""
-    from mesh_bus.audit import reading, soundness
-    from mesh_bus.audit.store import Store
-    from mesh_bus.bus import views
+    from mesh_bus.journal import reading, soundness
+    from mesh_bus.journal.store import Store
+    from mesh_bus.reports import views
 
     place, wanted, end = Home.existing(home), reading.Selection(), None
     filtered = bool(node or thread or since or until)
@@ -139,9 +139,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Give one client's whole trail, with no other client's names or text."""
-    from mesh_bus.audit import export
-    from mesh_bus.audit.trail import trail
     from mesh_bus.config.load import load
+    from mesh_bus.reports import export
+    from mesh_bus.reports.trail import trail
 
     found = trail(load(Home.existing(home)), org)
     if found.unplaced:
@@ -158,7 +158,7 @@ def export(
 @audit.command(epilog="Example: mesh-bus audit verify")
 def verify(home: HomeOption = None, as_json: Json = False) -> None:
     """Check the journal's chain, every copy of a memo, and both against git's history."""
-    from mesh_bus.audit.verify import verify
+    from mesh_bus.reports.verify import verify
 
     try:
         found = verify(Home.existing(home))
@@ -174,7 +174,7 @@ def verify(home: HomeOption = None, as_json: Json = False) -> None:
 @audit.command(epilog="Example: mesh-bus audit repair")
 def repair(home: HomeOption = None, as_json: Json = False) -> None:
     """Put a damaged or rewound audit back together, from all that is sound in it and in git."""
-    from mesh_bus.bus.repair import Repaired, repair
+    from mesh_bus.operations.repair import Repaired, repair
 
     def for_people(done: Repaired) -> None:
         told = [

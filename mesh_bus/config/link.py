@@ -10,6 +10,7 @@ from pydantic import AfterValidator, field_validator
 from mesh_bus.config.schema import Strict, Text, Variable
 
 CERTIFICATE = "link.pem"  # in the home: the server's certificate, unless `ca:` names another file
+NO_EXTRA = "The link needs packages that are not installed: install mesh-bus with its extra, as 'mesh-bus[link]'."
 
 
 def host_name(name: str) -> str:

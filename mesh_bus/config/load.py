@@ -127,7 +127,7 @@ def load(home: Home, *, remember: bool = False) -> Config:
     host = mesh.link.host if mesh.link else None
     registry = reading.read(_located(home, mesh.registry), partial(parse_registry, host=host))
     if host:
-        registry = replace(registry, news=home.run / "link")
+        registry = replace(registry, link_cache=home.run / "link")
     routes = reading.read(home.routes, parse_routes)
     problems = (*reading.broken, *registry.problems, *_strangers(home, mesh, registry, routes))
     problems += tuple(_conflict_copies(home.mesh, registry.file, home.routes))

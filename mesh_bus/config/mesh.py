@@ -15,7 +15,7 @@ from pydantic import (
 
 from mesh_bus.config.agents import Agent
 from mesh_bus.config.link import Link
-from mesh_bus.config.outside import Sync
+from mesh_bus.config.phone import Sync
 from mesh_bus.config.schema import Command, Invalid, Section, Strict, Text, Variable, did_you_mean, listed
 from mesh_bus.config.tasks import Schedule, TaskType
 from mesh_bus.config.tools import Tools

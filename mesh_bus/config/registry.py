@@ -46,7 +46,7 @@ class Registry:
     nodes: dict[str, Node] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     remote: dict[str, Node] = field(default_factory=dict)  # apart, since whatever touches a disk goes by `nodes`
-    news: Path | None = None  # the folder with what was last heard of those
+    link_cache: Path | None = None  # the folder with what was last heard of those
     skipped: dict[str, list[Path]] = field(default_factory=dict)  # broken entries, with the folders that they may mean
 
     @cached_property

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from mesh_bus.config.document import read_document
 from mesh_bus.config.load import Config
-from mesh_bus.config.outside import without_variables
+from mesh_bus.config.phone import without_variables
 from mesh_bus.config.registry import NAME_KEYS, PATH_KEYS
 from mesh_bus.secrets import Secrets, in_file, in_setting
 from mesh_bus.text import decode

@@ -49,18 +49,18 @@ class Tool(Implementation):
     implementations: Annotated[tuple[Implementation, ...], BeforeValidator(listed)] = ()
 
     @property
-    def ways(self) -> tuple[Implementation, ...]:
+    def candidates(self) -> tuple[Implementation, ...]:
         """The implementations in order, each with the tool's `env` and `requires` added to its own."""
-        return tuple(self._completed(way) for way in self.implementations) or (self,)
+        return tuple(self._completed(implementation) for implementation in self.implementations) or (self,)
 
     @property
     def is_server(self) -> bool:
-        return self.ways[0].mcp is not None
+        return self.candidates[0].mcp is not None
 
-    def _completed(self, way: Implementation) -> Implementation:
-        ours, its = self.requires, way.requires
+    def _completed(self, implementation: Implementation) -> Implementation:
+        ours, its = self.requires, implementation.requires
         requires = Requires(programs=ours.programs + its.programs, variables=ours.variables + its.variables)
-        return way.model_copy(update={"env": self.env + way.env, "requires": requires})
+        return implementation.model_copy(update={"env": self.env + implementation.env, "requires": requires})
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -68,13 +68,13 @@ class Tool(Implementation):
             raise ValueError("needs exactly one of `run:`, `mcp:` and `implementations:`")
         if self.implementations and self.dry_run:  # one that did not know the flag would act instead of previewing
             raise Invalid(("dry_run",), "goes on each implementation that understands --dry-run")
-        for number, way in enumerate(self.ways):
+        for number, implementation in enumerate(self.candidates):
             place = ("implementations", number) if self.implementations else ()
-            if bool(way.run) == bool(way.mcp) or bool(way.mcp) != self.is_server:
+            if bool(implementation.run) == bool(implementation.mcp) or bool(implementation.mcp) != self.is_server:
                 raise Invalid(place, "each needs `run:`, or each needs `mcp:`")
-            if not way.command[0] or any("\0" in word for word in way.command):
+            if not implementation.command[0] or any("\0" in word for word in implementation.command):
                 raise Invalid(place, "its command has an empty program or a control character")
-            if way.mcp and way.dry_run:
+            if implementation.mcp and implementation.dry_run:
                 raise Invalid((*place, "dry_run"), "is for scripts; an MCP server has no preview")
         if self.is_server and self.parameters:
             raise Invalid(("parameters",), "is for scripts; an MCP server declares its own")

@@ -15,14 +15,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from mesh_bus.audit.telling import told, when
 from mesh_bus.console import forms, pages, thread
 from mesh_bus.console.guard import guarded
-from mesh_bus.console.window import Window
+from mesh_bus.console.live_home import LiveHome
 from mesh_bus.errors import MeshError
+from mesh_bus.reports.event_text import told, when
 from mesh_bus.text import printable
 
-Page = Callable[[Window, Mapping[str, str]], dict[str, Any]]
+Page = Callable[[LiveHome, Mapping[str, str]], dict[str, Any]]
 
 PAGES: dict[str, tuple[str, Page]] = {
     "/": ("now", pages.now),
@@ -35,17 +35,17 @@ PAGES: dict[str, tuple[str, Page]] = {
 _FIELD_BYTES = 20_000_000  # above any memo_bytes, so that the bus is the one to say that a memo is too long
 
 
-def application(window: Window, token: str) -> ASGIApp:
+def application(live: LiveHome, token: str) -> ASGIApp:
     templates = _templates(token)
 
     def view(request: Request) -> Response:
         name, page = PAGES[request.url.path]
         query = {key: value for key, value in request.query_params.items() if key != "token"}
         try:
-            with window.current():
-                if (version := window.version()) == request.headers.get("if-none-match"):
+            with live.current():
+                if (version := live.version()) == request.headers.get("if-none-match"):
                     return Response(status_code=304)
-                facts = pages.frame(window) | page(window, query)
+                facts = pages.frame(live) | page(live, query)
                 html = templates.get_template(f"{name}.html").render(facts, query=query, path=request.url.path)
         except (MeshError, OSError) as error:
             return HTMLResponse(templates.get_template("problem.html").render(problem=str(error)), 400)
@@ -58,7 +58,7 @@ def application(window: Window, token: str) -> ASGIApp:
 
     def act(name: str, form: forms.Form) -> Response:
         try:
-            return PlainTextResponse(printable(forms.TRIGGERS[name](window.home, form)))
+            return PlainTextResponse(printable(forms.TRIGGERS[name](live.home, form)))
         except (MeshError, OSError) as error:
             return PlainTextResponse(printable(str(error)), 409)
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from mesh_bus.audit.record import Record
-from mesh_bus.bus import views
-from mesh_bus.bus.standing import approvable
-from mesh_bus.console.window import Window
+from mesh_bus.console.live_home import LiveHome
+from mesh_bus.delivery.transitions import approvable
+from mesh_bus.journal.record import Record
+from mesh_bus.reports import views
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import decode
 
@@ -19,10 +19,10 @@ def urgency(record: Record) -> tuple[bool, bool, int]:
     return record.state == "held", "backlog" in record.holds, record.first
 
 
-def card(window: Window, record: Record, most: int) -> dict[str, Any]:
+def card(live: LiveHome, record: Record, most: int) -> dict[str, Any]:
     """With up to `most` characters of its text."""
-    bus = window.bus
-    row = views.row(record, bus.totals, daemon_up=window.daemon_up)
+    bus = live.bus
+    row = views.row(record, bus.totals, daemon_up=live.daemon_up)
     data = bus.store.intact(record.sha) if record.sha and most else None
     text = scrub(bus.config.mesh, decode(data or b"") or "")
     return {

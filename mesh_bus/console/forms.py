@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
-from mesh_bus.audit.record import Record
-from mesh_bus.bus import schedules, triggers, views
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError
+from mesh_bus.journal.record import Record
 from mesh_bus.memos.compose import compose, file_name
+from mesh_bus.operations import schedules, triggers
+from mesh_bus.reports import views
 
 Form = Mapping[str, str]
 

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from mesh_bus.audit.journal import Event
-from mesh_bus.audit.reading import Selection
-from mesh_bus.audit.record import CLOSED, OPEN, Record
-from mesh_bus.audit.telling import tells
-from mesh_bus.audit.totals import EVERY_NODE
-from mesh_bus.bus import schedules, status, views
 from mesh_bus.config.registry import OWN, Node
 from mesh_bus.console import picture
 from mesh_bus.console.cards import card, needs_operator, urgency
-from mesh_bus.console.window import Window
+from mesh_bus.console.live_home import LiveHome
+from mesh_bus.journal.chain import Event
+from mesh_bus.journal.reading import Selection
+from mesh_bus.journal.record import CLOSED, OPEN, Record
+from mesh_bus.journal.totals import EVERY_NODE
+from mesh_bus.operations import schedules
+from mesh_bus.reports import status, views
+from mesh_bus.reports.event_text import tells
 
 Query = Mapping[str, str]
 Facts = dict[str, Any]
@@ -26,44 +27,44 @@ _NODES = 60  # more names than this do not fit round the picture
 _EXCERPT = 4000
 
 
-def frame(window: Window) -> Facts:
+def frame(live: LiveHome) -> Facts:
     """What the top of every page says."""
-    bus = window.bus
+    bus = live.bus
     return {
-        "daemon_up": window.daemon_up,
+        "daemon_up": live.daemon_up,
         "paused": EVERY_NODE in bus.totals.paused,
         "needing": sum(map(needs_operator, bus.ledger.open.values())),
     }
 
 
-def now(window: Window, query: Query) -> Facts:
-    bus = window.bus
+def now(live: LiveHome, query: Query) -> Facts:
+    bus = live.bus
     needing = heapq.nsmallest(_CARDS, filter(needs_operator, bus.ledger.open.values()), key=urgency)
-    running = bus.totals.running.values() if window.daemon_up else ()
+    running = bus.totals.running.values() if live.daemon_up else ()
     return {
-        "cards": [card(window, record, _EXCERPT) for record in needing],
+        "cards": [card(live, record, _EXCERPT) for record in needing],
         "problems": list(islice(status.problems_in(bus), _CARDS + 1)),
         "sessions": [{**each, "subject": bus.ledger.get(each["memo"]).subject} for each in islice(running, _ROWS)],
         "paused_nodes": sorted(bus.totals.paused.keys() - {EVERY_NODE})[:_CARDS],
         "counts": Counter(record.state for record in bus.ledger.open.values()) + Counter(bus.totals.closed),
         "spend": status.spend(bus),
         "schedules": schedules.rows(bus)[:_ROWS],
-        "lines": _lines(window, Selection(), 12),
-        **_mesh(window, list(bus.config.registry.whole.nodes.values()), 0),
-        **_spend_by_organization(window),
+        "lines": _lines(live, Selection(), 12),
+        **_mesh(live, list(bus.config.registry.whole.nodes.values()), 0),
+        **_spend_by_organization(live),
     }
 
 
-def memos(window: Window, query: Query) -> Facts:
-    ledger, state, node, page = window.bus.ledger, query.get("state", ""), query.get("node", ""), _page(query)
+def memos(live: LiveHome, query: Query) -> Facts:
+    ledger, state, node, page = live.bus.ledger, query.get("state", ""), query.get("node", ""), _page(query)
     end = (page + 1) * _ROWS + 1
     if state in CLOSED:
-        found = views.latest_closed(window.bus.store, state, node, end)
+        found = views.latest_closed(live.bus.store, state, node, end)
     else:
         inside = (record for record in ledger.open.values() if not node or node in (record.node, record.origin))
         found = heapq.nsmallest(end, (record for record in inside if _is(record, state)), key=urgency)
     return {
-        "cards": [card(window, r, _EXCERPT if needs_operator(r) else 0) for r in found[page * _ROWS : end - 1]],
+        "cards": [card(live, r, _EXCERPT if needs_operator(r) else 0) for r in found[page * _ROWS : end - 1]],
         "states": OPEN + CLOSED,
         "page": page,
         "more": len(found) == end,
@@ -74,20 +75,20 @@ def _is(record: Record, state: str) -> bool:
     return needs_operator(record) if state == "needs" else state in ("", record.state)
 
 
-def nodes(window: Window, query: Query) -> Facts:
+def nodes(live: LiveHome, query: Query) -> Facts:
     wanted, page = query.get("find", "").strip().casefold(), _page(query)
-    every = window.bus.config.registry.whole.nodes.values()
+    every = live.bus.config.registry.whole.nodes.values()
     found = [node for node in every if wanted in f"{node.name}\n{_organization(node)}".casefold()]
-    return _mesh(window, found, page) | {"page": page, "more": len(found) > (page + 1) * _NODES}
+    return _mesh(live, found, page) | {"page": page, "more": len(found) > (page + 1) * _NODES}
 
 
-def log(window: Window, query: Query) -> Facts:
+def log(live: LiveHome, query: Query) -> Facts:
     filters = (query.get(key, "").strip() for key in ("node", "thread", "since", "until"))
-    return {"lines": _lines(window, views.selection(window.bus.store, *filters), 200)}
+    return {"lines": _lines(live, views.selection(live.bus.store, *filters), 200)}
 
 
-def send(window: Window, query: Query) -> Facts:
-    return {"names": sorted(window.bus.config.registry.whole.nodes)}
+def send(live: LiveHome, query: Query) -> Facts:
+    return {"names": sorted(live.bus.config.registry.whole.nodes)}
 
 
 def _page(query: Query) -> int:
@@ -95,23 +96,23 @@ def _page(query: Query) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def _lines(window: Window, wanted: Selection, most: int) -> list[Event]:
-    return list(islice(filter(tells, views.log(window.home, wanted)), most))
+def _lines(live: LiveHome, wanted: Selection, most: int) -> list[Event]:
+    return list(islice(filter(tells, views.log(live.home, wanted)), most))
 
 
 def _organization(node: Node) -> str:
     return node.organization.removeprefix(OWN)
 
 
-def _mesh(window: Window, among: list[Node], page: int) -> Facts:
+def _mesh(live: LiveHome, among: list[Node], page: int) -> Facts:
     """One page of nodes, the busiest first."""
-    bus, totals = window.bus, window.bus.totals
-    running = {session["node"] for session in totals.running.values()} if window.daemon_up else set()
+    bus, totals = live.bus, live.bus.totals
+    running = {session["node"] for session in totals.running.values()} if live.daemon_up else set()
     waiting = Counter(record.node or record.origin for record in bus.ledger.open.values())
     needing = Counter(record.node or record.origin for record in bus.ledger.open.values() if needs_operator(record))
     ranked = sorted(among, key=lambda n: (n.name not in running, not needing[n.name], not waiting[n.name], n.name))
     shown = sorted(ranked[page * _NODES :][:_NODES], key=lambda node: (_organization(node).casefold(), node.name))
-    scanned, rows = window.scan(), []
+    scanned, rows = live.scan(), []
     for node in shown:
         name, scan = node.name, scanned[node.name]
         states = {
@@ -135,8 +136,8 @@ def _mesh(window: Window, among: list[Node], page: int) -> Facts:
     return {"nodes": rows, "node_count": len(among), "picture": picture.draw(rows, totals.traffic)}
 
 
-def _spend_by_organization(window: Window) -> Facts:
-    bus = window.bus
+def _spend_by_organization(live: LiveHome) -> Facts:
+    bus = live.bus
     sums: dict[str, dict[str, float]] = {}
     for name, spend in bus.totals.spend.get(bus.store.now()[:7], {}).items():
         node = bus.config.registry.nodes.get(name)

@@ -10,7 +10,7 @@ import uvicorn
 
 from mesh_bus.config.home import Home
 from mesh_bus.console.app import application
-from mesh_bus.console.window import Window
+from mesh_bus.console.live_home import LiveHome
 from mesh_bus.errors import MeshError
 
 
@@ -21,9 +21,9 @@ def serve(home: Home, port: int, announce: Callable[[str], None]) -> None:
         why = os.strerror(error.errno or 0)
         raise MeshError(f"Port {port} cannot be used ({why}). `--port 0` picks a free one.") from None
     token = secrets.token_urlsafe(24)
-    with listener, closing(Window(home)) as window, suppress(KeyboardInterrupt):
+    with listener, closing(LiveHome(home)) as live, suppress(KeyboardInterrupt):
         config = uvicorn.Config(
-            application(window, token),
+            application(live, token),
             access_log=False,  # it would hold the token
             log_level="warning",
             lifespan="off",

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from mesh_bus.audit.journal import Event
-from mesh_bus.audit.telling import tells
-from mesh_bus.bus import views
-from mesh_bus.bus.diffs import session_diff
 from mesh_bus.config.home import Home
 from mesh_bus.console.cards import card
-from mesh_bus.console.window import Window
+from mesh_bus.console.live_home import LiveHome
+from mesh_bus.journal.chain import Event
+from mesh_bus.reports import views
+from mesh_bus.reports.diffs import session_diff
+from mesh_bus.reports.event_text import tells
 from mesh_bus.sessions.secrets import scrub
 
 _MEMOS = 30
@@ -21,21 +21,19 @@ _STEP_TEXT = 4000
 _DIFF_LINES = 2000
 
 
-def timeline(window: Window, query: Mapping[str, str]) -> dict[str, Any]:
-    bus = window.bus
+def timeline(live: LiveHome, query: Mapping[str, str]) -> dict[str, Any]:
+    bus = live.bus
     chosen = bus.ledger.find(query.get("memo", ""))
     records = bus.ledger.thread(chosen.thread)
-    lines = list(views.log(window.home, views.selection(bus.store, memo=chosen.id)))[::-1]
+    lines = list(views.log(live.home, views.selection(bus.store, memo=chosen.id)))[::-1]
     at = next(n for n, record in enumerate(records) if record.id == chosen.id)
     start, memos = max(min(at - _MEMOS // 2, len(records) - _MEMOS), 0), []
     for record in records[start : start + _MEMOS]:
         own = [line for line in lines if line["memo"] == record.id]
         # The one that was asked for is shown whole: an approval is for all of it.
-        shown = card(window, record, bus.byte_limit(None) if record.id == chosen.id else 20_000)
+        shown = card(live, record, bus.byte_limit(None) if record.id == chosen.id else 20_000)
         shown["lines"] = [line for line in own if tells(line) and line["event"] != "spent"][-_STEPS:]
-        shown["sessions"] = [_session(window, line, own) for line in own if line["event"] == "session_started"][
-            -_MEMOS:
-        ]
+        shown["sessions"] = [_session(live, line, own) for line in own if line["event"] == "session_started"][-_MEMOS:]
         memos.append(shown)
     return {"cards": memos, "subject": records[0].subject, "total": len(records), "cost": _cost(lines)}
 
@@ -50,17 +48,17 @@ def _cost(lines: Sequence[Event]) -> dict[str, Any]:
     }
 
 
-def _session(window: Window, started: Event, lines: Sequence[Event]) -> dict[str, Any]:
+def _session(live: LiveHome, started: Event, lines: Sequence[Event]) -> dict[str, Any]:
     session = started["session"]
     own = [line for line in lines if line.get("session") == session]
     ended = next((line for line in own if line["event"] == "session_ended"), {})
-    diff = scrub(window.bus.config.mesh, session_diff(window.home, session)).splitlines()
+    diff = scrub(live.bus.config.mesh, session_diff(live.home, session)).splitlines()
     return {
         **{key: started[key] for key in ("session", "agent", "authority")},
         "ending": ended.get("ending"),
         "changed": ended.get("changed", []),
         "cost": _cost(own),
-        "steps": _transcript(window.home, session),
+        "steps": _transcript(live.home, session),
         "diff": [line[:_STEP_TEXT] for line in diff[:_DIFF_LINES]],
         "diff_cut": len(diff) > _DIFF_LINES,
     }

@@ -11,17 +11,17 @@ from pathlib import Path
 
 import yaml
 
-from mesh_bus.audit import journal
-from mesh_bus.audit.journal import Event
-from mesh_bus.audit.store import Store
-from mesh_bus.audit.verify import verify
-from mesh_bus.bus import setup
 from mesh_bus.config.home import Home
 from mesh_bus.demo.scripted import Reply, Request, ScriptedModel, call, steps
 from mesh_bus.errors import MeshError
 from mesh_bus.git.commit import commit_only
 from mesh_bus.git.run import git
+from mesh_bus.journal import chain
+from mesh_bus.journal.chain import Event
+from mesh_bus.journal.store import Store
 from mesh_bus.memos.compose import compose
+from mesh_bus.operations import setup
+from mesh_bus.reports.verify import verify
 from mesh_bus.sandbox import spawn
 
 _NODES = {
@@ -99,7 +99,7 @@ def _watch(home: Home, daemon: spawn.Process, show: Callable[[Event], None]) -> 
         (home.run / name).rename(home.root / "memos/incoming" / name)
     while daemon.poll() is None:
         store.catch_up()
-        for events, position in journal.transactions(home.audit, position):  # noqa: B007, B020
+        for events, position in chain.transactions(home.audit, position):  # noqa: B007, B020
             for event in events:
                 show(event)
         totals, states = store.ledger.totals, [record.state for record in store.ledger.open.values()]

@@ -53,7 +53,7 @@ def _parser() -> "MarkdownIt":
 def _blocks(prose: str, start: int) -> tuple[list[Span], list[Span], str]:
     lines = prose[start:].split("\n")
     offsets = list(accumulate((len(line) + 1 for line in lines), initial=start))
-    kept = _telling(lines)
+    kept = _relevant_lines(lines)
     # Other HTML is defused, or <details> would swallow a fence. The last heading shows what is still open.
     source = _OTHER_HTML.sub("x", "\n".join(lines[number] for number in kept)) + "\n\n# end\n"
     fences: list[Span] = []
@@ -75,7 +75,7 @@ def _blocks(prose: str, start: int) -> tuple[list[Span], list[Span], str]:
     return fences, comments, closer
 
 
-def _telling(lines: list[str]) -> list[int]:
+def _relevant_lines(lines: list[str]) -> list[int]:
     """The lines that bear on where fences and comments begin and end. The parser takes 10 µs or more a line."""
     markers = [number for number, line in enumerate(lines) if _MARKER.search(line)]
     kept: list[int] = []

@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from mesh_bus.adapters import vendor
-from mesh_bus.audit import config_files, soundness
-from mesh_bus.bus import folders, notify_send
-from mesh_bus.bus.bus import Bus
-from mesh_bus.bus.status import problems_in
 from mesh_bus.changes.change import Change
 from mesh_bus.changes.stage import mount
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config, load
-from mesh_bus.config.outside import variables_in
+from mesh_bus.config.phone import variables_in
 from mesh_bus.config.registry import Node
+from mesh_bus.delivery import folders
+from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import MeshError
 from mesh_bus.git.commit import require_ready
 from mesh_bus.git.run import git
+from mesh_bus.journal import config_files, soundness
+from mesh_bus.notify import sending
+from mesh_bus.reports.status import problems_in
 from mesh_bus.routing.decide import Router
 from mesh_bus.sandbox import spawn, toolchain
 from mesh_bus.sandbox.nofollow import remove_tree
@@ -232,7 +233,7 @@ def _inotify(config: Config) -> Iterator[str]:
 
 def _notify(config: Config) -> Iterator[str]:
     for number, url in enumerate(config.mesh.notify, 1):
-        if all(map(os.environ.get, variables_in(url))) and (flaw := notify_send.flaw_in(url)):
+        if all(map(os.environ.get, variables_in(url))) and (flaw := sending.flaw_in(url)):
             yield f"Entry {number} of `notify:`: {flaw}."
 
 

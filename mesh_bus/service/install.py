@@ -4,10 +4,10 @@ import shlex
 from typing import Any
 
 from mesh_bus import disk
-from mesh_bus.bus import presence
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.errors import MeshError
+from mesh_bus.journal import presence
 from mesh_bus.sandbox import spawn
 from mesh_bus.service import keys
 from mesh_bus.service.units import Argv, for_system

@@ -12,7 +12,7 @@ from mesh_bus.config.agents import Agent
 from mesh_bus.config.defaults import default
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config
-from mesh_bus.config.outside import variables_in
+from mesh_bus.config.phone import variables_in
 from mesh_bus.errors import MeshError
 from mesh_bus.service.places import config_folder, service_name
 from mesh_bus.text import decode
@@ -36,7 +36,11 @@ def needed(config: Config) -> dict[str, str]:
     uses = {variable: "`notify:`" for url in mesh.notify for variable in variables_in(url)}
     uses |= {variable: f"node {name}" for name, policy in mesh.nodes.items() for variable in policy.env}
     for name, tool in mesh.tools.items():
-        uses |= {variable: f"tool {name}" for way in tool.ways for variable in (*way.env, *way.requires.variables)}
+        uses |= {
+            variable: f"tool {name}"
+            for implementation in tool.candidates
+            for variable in (*implementation.env, *implementation.requires.variables)
+        }
     for name, agent in mesh.agents.items():
         uses |= {variable: f"agent {name}" for variable in (key_of(agent, config.home), *agent.env) if variable}
     return uses | ({mesh.link.password_env: "`link:`"} if mesh.link else {})

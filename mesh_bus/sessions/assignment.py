@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from mesh_bus.adapters.contract import Unavailable
-from mesh_bus.audit.record import Call
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.config.tasks import TaskType
+from mesh_bus.journal.record import Call
 
 
 class Earlier(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from mesh_bus.adapters.contract import Allowance, Cut, Usage
-from mesh_bus.audit.store import Store
 from mesh_bus.config.agents import Price
 from mesh_bus.config.load import Config, Scope
+from mesh_bus.journal.store import Store
 
 _SHORTEST_REPLY = 256  # tokens; a call with room for less is not worth its input
 _LEAST_LEASE = 0.01  # dollars; a vendor CLI's first request alone costs more

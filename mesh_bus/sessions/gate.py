@@ -36,7 +36,7 @@ def judge(session: "Session") -> Verdict:
     faults = memo_faults(assignment.original, assignment.text, text) + outgoing_faults(session)
     if faults := faults + secrets_in(f"memos/incoming/{assignment.name}", text or "", assignment.original):
         return Verdict(faults[:_LISTED])
-    session.outside.close()  # a tool's server could write on
+    session.granted_tools.close()  # a tool's server could write on
     session.place.workspace.settle()
     if change.size() > session.place.workspace.most_bytes:
         return Verdict(

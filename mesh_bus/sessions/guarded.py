@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from mesh_bus.audit.record import Call
 from mesh_bus.errors import Refused
+from mesh_bus.journal.record import Call
 from mesh_bus.sessions.assignment import Ending
-from mesh_bus.sessions.outside import Ran
+from mesh_bus.sessions.granted_tools import Ran
 from mesh_bus.text import one_line
 
 if TYPE_CHECKING:
@@ -18,28 +18,28 @@ _SHOWN = 20_000  # characters of arguments: the operator has to be able to read 
 
 def call(session: "Session", name: str, arguments: Mapping[str, Any]) -> Ran | None:
     """Run a call, or end the session to have it confirmed, which returns None."""
-    tier = session.outside.tier(name)
+    tier = session.granted_tools.tier(name)
     if tier in ("deny", None):
         session.assignment.journal("tool_refused", tool=name)
         raise Refused(f"The operator does not allow {name} here. Do without it, or finish with blocked=true.")
-    session.outside.check(name, arguments)
+    session.granted_tools.check(name, arguments)
     shown = json.dumps(arguments, ensure_ascii=False)
     if session.scrub(shown) != shown:
         raise Refused("The arguments hold a key. Leave it out: a tool gets its own keys from the operator.")
     if tier == "allow":
         session.acting()
         session.assignment.journal("tool_called", tool=name, arguments=one_line(session.hide(shown), 2000))
-        return session.outside.run(name, arguments)
+        return session.granted_tools.run(name, arguments)
     if session.hide(shown) != shown:  # the call would be journalled as it is
         raise Refused("The arguments hold one of the project's secrets. Name its file or variable instead.")
     if len(shown) > _SHOWN:
         raise Refused("The arguments are too long for the operator to confirm. Put the bulk in a file, and name that.")
-    preview = session.hide(session.outside.preview(name, arguments))
+    preview = session.hide(session.granted_tools.preview(name, arguments))
     why = f"It wants to call {name} with {one_line(shown, 250)}" + (
         f" (preview: {one_line(preview, 150)})" if preview else ""
     )
     detail = f"Tool: {name}\nArguments: {shown}" + (f"\n\nPreview:\n{preview}" if preview else "")
-    wanted = Call(tool=name, arguments=dict(arguments), setup=session.outside.fingerprint(name))
+    wanted = Call(tool=name, arguments=dict(arguments), setup=session.granted_tools.fingerprint(name))
     session.end(Ending("confirm", why, shown=detail, call=wanted))
     return None
 
@@ -53,11 +53,14 @@ def run_approved(session: "Session", approved: Call) -> Ran | None:
     name, arguments, before = approved["tool"], approved["arguments"], list(session.handover)
     what = f"your call of {name} with {json.dumps(arguments, ensure_ascii=False)}"
 
-    def tell(event: str, news: str) -> None:
-        session.handover = [*before, session.hide(news)]
+    def tell(event: str, message: str) -> None:
+        session.handover = [*before, session.hide(message)]
         session.assignment.journal(event, tool=name, call=None, handover=session.handover)
 
-    if session.outside.tier(name) in ("deny", None) or session.outside.fingerprint(name) != approved["setup"]:
+    if (
+        session.granted_tools.tier(name) in ("deny", None)
+        or session.granted_tools.fingerprint(name) != approved["setup"]
+    ):
         tell("call_void", f"The tool was changed or withdrawn, so {what} was not run.")
         return None
     session.check()
@@ -66,7 +69,7 @@ def run_approved(session: "Session", approved: Call) -> Ran | None:
     tell("call_started", f"The operator approved {what}. It was cut off, and may or may not have had its effect.")
     session.note("call", tool=name, arguments=arguments)
     try:
-        ran = session.outside.run(name, arguments)
+        ran = session.granted_tools.run(name, arguments)
     except Refused as error:
         ran = Ran(False, str(error))
     session.note("result", tool=name, result=told(ran))

@@ -21,8 +21,8 @@ from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sessions import clashes, file_tools, gate, guarded, prompt, rule_changes, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
+from mesh_bus.sessions.granted_tools import GrantedTools
 from mesh_bus.sessions.leftovers import collect, mailbox_of, put_aside
-from mesh_bus.sessions.outside import Outside
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
 from mesh_bus.sessions.workplace import Workplace, open_change
@@ -56,7 +56,7 @@ class Session:
         )
         self.secrets = NodeSecrets(change, self.place.workspace.start.facts)
         self.partly_read: dict[str, file_tools.Pages] = {}
-        self.outside = Outside(config, node.name, assignment.session, stop, self.deadline, self.place)
+        self.granted_tools = GrantedTools(config, node.name, assignment.session, stop, self.deadline, self.place)
         self.instructions = self.request = ""
         table = RULE_TOOLS if self.writes_rules else TOOLS
         self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
@@ -68,7 +68,7 @@ class Session:
 
     def work(self, models: Models) -> Outcome:
         try:
-            with closing(self.outside):
+            with closing(self.granted_tools):
                 self._work(models)
         except (Unavailable, Failed, Cut) as error:
             self.end(self._ending_for(error))
@@ -97,7 +97,7 @@ class Session:
             if unsettled:  # only the agent settles a clash, once it has been told
                 self.place.workspace.settle()
                 self.place.change.facts.clashes = unsettled
-            for problem in () if self.writes_rules else self.outside.problems:
+            for problem in () if self.writes_rules else self.granted_tools.problems:
                 assignment.journal("tool_unavailable", problem=self.hide(problem))
             rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
             self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
@@ -127,7 +127,7 @@ class Session:
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
-        return [*(tool.spec for tool in self._tools.values()), *(() if self.writes_rules else self.outside.specs)]
+        return [*(tool.spec for tool in self._tools.values()), *(() if self.writes_rules else self.granted_tools.specs)]
 
     @property
     def ended(self) -> bool:
@@ -160,7 +160,7 @@ class Session:
         if tool := self._tools.get(name):
             self._acted |= tool.acts
             return tool(self, arguments)
-        if self.writes_rules or not self.outside.tier(name):
+        if self.writes_rules or not self.granted_tools.tier(name):
             raise Refused(f"There is no tool {name!r} here. Use one of: {', '.join(t.name for t in self.tools)}.")
         ran = guarded.call(self, name, arguments)
         return guarded.told(ran) if ran else "The operator has to confirm this. The session is over, and resumes later."

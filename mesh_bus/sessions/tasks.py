@@ -10,7 +10,7 @@ from mesh_bus.config.tasks import TaskType
 from mesh_bus.errors import Refused
 from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.sessions import guarded
-from mesh_bus.sessions.outside import Ran
+from mesh_bus.sessions.granted_tools import Ran
 
 if TYPE_CHECKING:
     from mesh_bus.sessions.session import Session

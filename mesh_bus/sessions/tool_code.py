@@ -25,13 +25,13 @@ def search_path(config: Config) -> str:
 def choose(config: Config, tool: Tool) -> Implementation:
     """The first implementation that this host has everything for, with the tool's own settings filled in."""
     path, lacks = search_path(config), []
-    for way in tool.ways:
-        _require_outside_nodes(config, way.command, path)
-        programs = (way.command[0], *way.requires.programs)
+    for implementation in tool.candidates:
+        _require_outside_nodes(config, implementation.command, path)
+        programs = (implementation.command[0], *implementation.requires.programs)
         lacking = [f"the program {one_line(name)}" for name in programs if not _program(config, name, path)]
-        lacking += [f"the variable {name}" for name in way.requires.variables if not os.environ.get(name)]
+        lacking += [f"the variable {name}" for name in implementation.requires.variables if not os.environ.get(name)]
         if not lacking:
-            return way
+            return implementation
         lacks.append(" and ".join(dict.fromkeys(lacking)))
     raise Refused(f"it needs {', or else '.join(lacks)}, which the daemon cannot find or run")
 

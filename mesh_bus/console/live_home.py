@@ -1,0 +1,70 @@
+"""The console's view of a home. It stays open, so that a page costs only the journal's new lines. It writes nothing."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from typing import Any
+
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.journal import chain, presence
+from mesh_bus.memos.files import stamp
+from mesh_bus.nodes.scanner import Scanner
+
+_REOPEN_AFTER = 5000  # journal lines. A reader saves no index, so every memo that closes stays in its memory till then
+_QUIET_SECONDS = 5  # transcripts, folders and ages change with no journal line
+
+
+class LiveHome:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.daemon_up = False
+        self._lock = threading.Lock()
+        self._scanner = Scanner()
+        self.bus = Bus(load(home))
+        self._opened = self.bus.store.position.seq
+        self._stamps = self._config_stamps()
+        self.scan()  # the first one reads every STATE.md, which no page should wait for
+
+    def close(self) -> None:
+        self.bus.store.close()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Up to date, and for one request at a time."""
+        with self._lock:
+            if (stamps := self._config_stamps()) != self._stamps:
+                self._stamps = stamps
+                self.bus.configure(load(self.home))
+            if not self._catch_up():
+                old, self.bus = self.bus, Bus(self.bus.config)
+                old.store.close()
+                self._opened = self.bus.store.position.seq
+            self.bus.ledger.touched.clear()
+            self.daemon_up = presence.is_running(self.home)
+            yield
+
+    def _catch_up(self) -> bool:
+        """Whether reading the journal's new lines was enough."""
+        store, ledger = self.bus.store, self.bus.ledger
+        if not chain.holds(self.home.audit, store.position):
+            return False
+        known, before = ledger.open.keys() | ledger.unsaved.keys(), store.position.seq
+        store.catch_up()
+        # An older memo came from the index, which a writer may already have taken past these lines.
+        from_index = any(ledger.get(memo).first <= before for memo in ledger.touched - known)
+        return not from_index and store.position.seq - self._opened <= _REOPEN_AFTER
+
+    def _config_stamps(self) -> list[str | None]:
+        return [stamp(os.path.realpath(file)) for file in self.bus.config.files]
+
+    def version(self) -> str:
+        """While this stays the same, a page need not be drawn again."""
+        return f'"{hash((self.bus.store.position, self.daemon_up, *self._stamps, time.time() // _QUIET_SECONDS))}"'
+
+    def scan(self) -> dict[str, dict[str, Any]]:
+        return {row["node"]: row for row in self._scanner.scan(self.bus.config.registry, date.today())}

@@ -1,0 +1,1 @@
+"""The loop, as one step that is handed the time, and all that only the daemon does."""

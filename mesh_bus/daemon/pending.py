@@ -1,0 +1,101 @@
+"""Which files the daemon has to look at, now or in a moment, and the watches that tell it."""
+
+import os
+from contextlib import suppress
+from itertools import islice
+
+from loguru import logger
+
+from mesh_bus import disk
+from mesh_bus.daemon.watcher import Tell, Watcher
+from mesh_bus.delivery import folders, moves
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.delivery.intake import Intake, is_current
+from mesh_bus.errors import MeshError
+from mesh_bus.memos import files
+from mesh_bus.operations.questions import Questions
+
+BATCH = 400  # files in one transaction: they share its flushes, and commands wait for it
+_AFTER_A_FAILURE = 10.0  # seconds
+
+
+class PendingFiles:
+    def __init__(self, bus: Bus, tell: Tell) -> None:
+        self.bus = bus
+        self.watcher = Watcher(tell)
+        self.questions = Questions(bus)
+        self.due: dict[str, bool] = {}  # paths to look at now, and whether each was renamed in
+        self.later: dict[str, tuple[float, files.Incomplete]] = {}
+        self.absent: set[str] = set()  # nodes whose folders cannot be used
+        self._again: set[str] = set()
+
+    def notice(self, path: str, *, renamed_in: bool) -> None:
+        if files.is_memo(os.path.basename(path)) and (self.bus.folder_of(path) or self.questions.has(path)):
+            self.due[path] = renamed_in
+            self.later.pop(path, None)
+
+    def next_at(self) -> float:
+        return 0 if self.due else min((at for at, _ in self.later.values()), default=float("inf"))
+
+    def settling(self) -> bool:
+        """Whether any file will be readable in a moment. One that somebody has open may never be."""
+        return bool(self.due) or any(not wait.is_open for _, wait in self.later.values())
+
+    def look(self, now: float) -> bool:
+        """Look at a batch of files, memos and answers alike. Returns whether any was in questions/."""
+        answers = False
+        for path in [path for path, (at, _) in self.later.items() if at <= now]:
+            del self.later[path]
+            self.due.setdefault(path, False)
+            self._again.add(path)
+        if not self.due:
+            return False
+        with self.bus.transaction():
+            intake = Intake(self.bus)
+            for path in list(islice(self.due, BATCH)):
+                at_once, again = self.due.pop(path), path in self._again
+                self._again.discard(path)
+                try:
+                    if self.questions.has(path):
+                        answers = True
+                        self.questions.look(path, at_once=at_once)
+                    else:
+                        intake.look(path, at_once=at_once, again=again)
+                except files.Incomplete as wait:
+                    self.later[path] = now + wait.seconds, wait
+                except (OSError, MeshError) as error:  # one bad file stops nothing else
+                    logger.error("{} could not be taken, and will be tried again: {}", path, error)
+                    self.later[path] = now + _AFTER_A_FAILURE, files.Incomplete(0, is_open=True)
+        return answers
+
+    def watch(self, others: set[str], *, anew: bool) -> bool:
+        """Watch every folder that can be used, and `others`. Returns whether all of them are watched."""
+        bus = self.bus
+        bus.home.make_run()
+        self.absent = {name for name in bus.config.registry.nodes if bus.trouble(name)}
+        wanted = {path for path, folder in bus.folders.items() if folder.origin.node not in self.absent}
+        wanted |= {str(self.questions.open), str(self.questions.answered), str(bus.home.run)}
+        for path in wanted:
+            with suppress(OSError):
+                folders.make(path, bus.home.root)
+        return self.watcher.watch(wanted | others, anew=anew)
+
+    def sweep(self) -> None:
+        """Find every file that needs a look, whatever events did or did not come."""
+        bus = self.bus
+        usable = [path for path, folder in bus.folders.items() if folder.origin.node not in self.absent]
+        moves.sweep(bus.store, usable)
+        home = bus.home
+        for place in (home.root, home.audit, home.run, home.run / "config", self.questions.open):
+            disk.sweep_drafts(place)
+        found = (f"{folder}/{name}" for folder in usable for name in folders.names_in(folder) if files.is_memo(name))
+        fresh = sorted((path for path in found if path not in bus.ledger.by_path), key=_age)
+        changed = [r.path for r in bus.ledger.open.values() if not is_current(r, files.stamp(r.path))]
+        for path in (*fresh, *changed, *self.questions.paths()):
+            self.due.setdefault(path, False)
+
+
+def _age(path: str) -> tuple[int, str]:
+    """Files found by a scan are taken in the order in which they were written."""
+    stamp = files.stamp(path)
+    return int(stamp.split("-", 2)[2]) if stamp else 0, path

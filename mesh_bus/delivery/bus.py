@@ -1,0 +1,83 @@
+"""One home, opened: its config and its audit. The daemon holds one for months, a command for a moment."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from mesh_bus.config.load import Config
+from mesh_bus.delivery import claims, folders, moves
+from mesh_bus.delivery.folders import Folder
+from mesh_bus.journal.ledger import Ledger
+from mesh_bus.journal.record import Record
+from mesh_bus.journal.store import Store
+from mesh_bus.journal.totals import Totals
+from mesh_bus.routing.decide import Router
+
+
+class Bus:
+    def __init__(self, config: Config, clock: Callable[[], float] = time.time, *, repairing: bool = False) -> None:
+        self.home = config.home
+        self.store = Store(config.home, clock, repairing=repairing)
+        self._troubles: dict[str, str] = {}
+        self._router: Router | None = None
+        self._routed = config
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self.folders = folders.watched(config)
+
+    @property
+    def router(self) -> Router:
+        """Built when first needed under each config, since a view has no use for it."""
+        config = self.config
+        if self._router is None or self._routed is not config or self._router.former != self.totals.former:
+            self._router = Router(config.registry, config.routes, config.mesh.types, dict(self.totals.former))
+            self._routed = config
+        return self._router
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.store.ledger
+
+    @property
+    def totals(self) -> Totals:
+        return self.store.ledger.totals
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The journal first, then the files. Work that a crash left unfinished comes before anything new."""
+        with self.store.transaction():
+            self._troubles.clear()
+            self.move_files()
+            yield
+            self.move_files()
+
+    def move_files(self) -> None:
+        self.store.flush()
+        moves.finish(self.store)
+
+    def folder_of(self, path: str) -> Folder | None:
+        return self.folders.get(os.path.dirname(path))
+
+    def trouble(self, name: str) -> str:
+        """Why a node's memos must wait, or nothing."""
+        if name not in self._troubles:
+            node, known = self.config.registry.nodes.get(name), self.totals.nodes.get(name)
+            if remote := self.config.registry.remote.get(name):
+                return f"{name} lives on host {remote.host}: do this there"
+            if node is None:
+                return f"{name} is not in the registry: put it back"
+            learned = known is not None and known["path"] == str(node.path)
+            unseen = "" if learned else f"The bus has not looked into {name} yet"
+            self._troubles[name] = folders.trouble(node, known=learned) or claims.rival(self.home, node) or unseen
+        return self._troubles[name]
+
+    def byte_limit(self, node: str | None) -> int:
+        return (self.config.limits(node) if node else self.config.mesh.limits).memo_bytes
+
+    def crossings(self, record: Record) -> set[frozenset[str]]:
+        """The pairs of nodes that the operator has let write to each other in a memo's thread."""
+        thread = self.ledger.thread(record.thread) if record.thread != record.id or record.crossed else []
+        return {frozenset((r.sender, r.node)) for r in thread if r.crossed and r.sender and r.node}

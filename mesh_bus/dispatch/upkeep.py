@@ -1,0 +1,35 @@
+"""What follows a session in its node, in order: the landing, the commit and the push."""
+
+import threading
+from collections.abc import Callable
+
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.dispatch import landing, node_git
+
+
+def upkeep(
+    bus: Bus, node: str, memo: str | None, stop: threading.Event | None, wake: Callable[[], None] = lambda: None
+) -> None:
+    """What a crash left unfinished comes first. With no `stop` this is a command, which runs no checks."""
+    with landing.alone_in(bus, node):
+        if any(name == node for name, _, _ in list(bus.totals.landings.values())):
+            landing.finish_promised(bus, node_git.usable(bus, node))
+        node_git.commit(bus, node)
+        if memo and memo not in bus.totals.commits:
+            landing.land(bus, memo, stop)
+            wake()
+            node_git.commit(bus, node)
+    if stop and not stop.is_set():
+        node_git.push(bus, node, stop)
+
+
+def owing(bus: Bus) -> set[str]:
+    """The nodes that are owed a landing, a commit or a push."""
+    totals = bus.totals
+    pushes = (node for node in totals.to_push if bus.config.policy(node).push and not totals.is_paused(node))
+    return {*(node for node, _, _ in (*totals.landings.values(), *totals.commits.values())), *pushes}
+
+
+def is_owed(bus: Bus, node: str) -> bool:
+    with bus.store.lock:
+        return node in owing(bus)

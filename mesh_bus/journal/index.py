@@ -1,0 +1,90 @@
+"""A cache of the ledger in SQLite, so that nobody replays the whole journal. Deleting it loses nothing."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import MISSING, fields
+from pathlib import Path
+
+from mesh_bus.journal.chain import START, Position
+from mesh_bus.journal.record import CLOSED, Record
+from mesh_bus.journal.totals import Totals
+
+_SCHEMA = """
+begin;
+drop table if exists checkpoint;
+drop table if exists memos;
+drop table if exists finished;
+create table checkpoint (one integer primary key, position text, totals text);
+create table memos (id text primary key, closed int, early int, thread text, record text);
+create table finished (key text primary key) without rowid;
+create index open on memos (closed) where not closed;
+create index early on memos (early) where early;
+create index thread on memos (thread);
+commit;
+"""
+_BLANK = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(Record)}
+
+
+class Index:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._db: sqlite3.Connection | None = None
+
+    def _connect(self) -> sqlite3.Connection:
+        # Threads share it only under the store's lock.
+        self._db = self._db or sqlite3.connect(self.file, timeout=30, check_same_thread=False)
+        return self._db
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
+    def load(self, *, memos: bool) -> tuple[Position, Totals, list[Record]]:
+        """The last checkpoint with its open memos, or the journal's start if there is no usable one."""
+        try:
+            if self.file.exists():
+                with self._connect() as db:
+                    db.execute("begin")
+                    for position, totals in db.execute("select position, totals from checkpoint").fetchall():
+                        records = self.where("not closed") if memos else []
+                        return Position(*json.loads(position)), Totals(**json.loads(totals)), records
+        except (sqlite3.DatabaseError, TypeError, ValueError):
+            pass
+        self.close()
+        return START, Totals(), []
+
+    def where(self, condition: str, *values: str) -> list[Record]:
+        if not self._db:
+            return []
+        rows = self._db.execute(f"select record from memos where {condition}", values)
+        return list(map(_record, json.loads(f"[{','.join(row for (row,) in rows)}]")))
+
+    def has_finished(self, key: str) -> bool:
+        return bool(self._db and self._db.execute("select 1 from finished where key = ?", (key,)).fetchall())
+
+    def save(self, position: Position, totals: Totals, records: Iterable[Record], finished: Iterable[str]) -> None:
+        if not self._db:  # whatever is there was not loaded, so it is stale or broken
+            try:
+                self._connect().executescript(_SCHEMA)
+            except sqlite3.DatabaseError:
+                self.close()
+                self.file.unlink(missing_ok=True)
+                self._connect().executescript(_SCHEMA)
+        with self._connect() as db:
+            db.executemany("replace into memos values (?, ?, ?, ?, ?)", map(_row, records))
+            db.executemany("replace into finished values (?)", zip(finished))
+            db.execute("replace into checkpoint values (1, ?, ?)", (json.dumps(position), json.dumps(vars(totals))))
+
+
+def _record(facts: dict[str, object]) -> Record:
+    """Five times as fast as the constructor. Sharing empty lists is safe: a field is replaced, never changed."""
+    record = object.__new__(Record)
+    record.__dict__ = _BLANK | facts
+    return record
+
+
+def _row(record: Record) -> tuple[str, bool, bool, str, str]:
+    facts = json.dumps({key: value for key, value in vars(record).items() if value != _BLANK[key]})
+    return record.id, record.state in CLOSED, record.early, record.thread, facts

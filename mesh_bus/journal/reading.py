@@ -1,0 +1,75 @@
+"""Looking things up in the journal for a person. The chain is not checked here: `audit verify` does that."""
+
+import json
+import re
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from mesh_bus.errors import MeshError
+from mesh_bus.journal import chain
+from mesh_bus.journal.chain import Event, Position
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@dataclass
+class Selection:
+    """Which lines are wanted. A field that is empty leaves none out."""
+
+    node: str = ""
+    memos: set[str] = field(default_factory=set)  # of one thread
+    first: int = 0  # no wanted line comes before this one
+    since: str = ""  # as the journal writes times
+    until: str = ""
+
+    def takes(self, line: Event) -> bool:
+        if line.get("thread") in self.memos:  # a thread grows while it is followed
+            self.memos.add(line["memo"])
+        return (
+            (not self.memos or line["memo"] in self.memos)
+            and (not self.node or self.node in (line["node"], line.get("origin"), line.get("sender")))
+            and self.since <= line["time"]
+            and (not self.until or line["time"] < self.until)
+        )
+
+
+def moment(text: str, *, end: bool = False) -> str:
+    """A time as a person types it, as the journal writes it. With `end`, a bare date means the end of that day."""
+    text = text.strip()
+    try:
+        if ago := re.fullmatch(r"(\d+) ?([smhdw])", text):
+            found = datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        else:
+            found = datetime.fromisoformat(text) + timedelta(days=end and len(text) <= len("2027-01-31"))
+        return found.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    except (ValueError, OverflowError):
+        raise MeshError(f"{text!r} is not a time. Give one like 2027-01-31, '2027-01-31 14:00', 2h or 7d.") from None
+
+
+def newest_first(folder: Path, needle: str | Collection[str] = "", since: int = 0) -> Iterator[Event]:
+    """The lines that contain some text, or any of several, back to line `since`."""
+    needles, last = [text.encode() for text in ([needle] if isinstance(needle, str) else needle)], float("inf")
+    for file in [folder / chain.CURRENT, *sorted(folder.glob("journal-*.jsonl"), reverse=True)]:
+        data = file.read_bytes() if file.exists() else b""
+        present = [wanted for wanted in needles if wanted in data]
+        for line in reversed(data.split(b"\n")[:-1]) if present else ():
+            with suppress(ValueError):
+                # A line that is not older than the last was read twice, in a rotation.
+                if any(map(line.__contains__, present)) and (event := json.loads(line))["seq"] < last:
+                    last = event["seq"]
+                    yield event
+        if file.name != chain.CURRENT and file.name <= chain.segment_name(since):
+            return
+
+
+def follow(folder: Path, position: Position) -> Iterator[Event]:
+    """Each line after a position, as it is written, for ever."""
+    while True:
+        for events, reached in chain.transactions(folder, position):
+            yield from events
+            position = reached
+        time.sleep(0.1)

@@ -1,0 +1,177 @@
+"""Reading and writing a home's audit. The daemon and every command write it the same way, under one lock."""
+
+import hashlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from mesh_bus import disk
+from mesh_bus.config.home import Home
+from mesh_bus.errors import Damaged
+from mesh_bus.journal import chain, marks
+from mesh_bus.journal.chain import FORMAT, START, Event
+from mesh_bus.journal.index import Index
+from mesh_bus.journal.ledger import Ledger
+from mesh_bus.journal.totals import Totals
+
+
+def sha_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def copy_name(sha: str) -> str:
+    """Where in audit/ the bytes of a memo are. One flat folder would make every commit slow."""
+    return f"memos/{sha[:2]}/{sha}.md"
+
+
+def copies_in(event: Event) -> list[str]:
+    """The memo copies that a journal line relies on."""
+    shas = [event.get("sha"), event.get("session_sha")]
+    shas += (file["sha"] for file in (*event.get("unsent", ()), *event.get("draft", ())))
+    return [sha for sha in shas if sha]
+
+
+def read_copy(home: Home, sha: str) -> bytes | None:
+    """None if it was altered or removed."""
+    try:
+        with open(f"{home.root}/audit/{copy_name(sha)}", "rb") as file:
+            data = file.read()
+    except FileNotFoundError:
+        return None
+    return data if sha_of(data) == sha else None
+
+
+def spoilt_copy(home: Home, sha: str) -> Damaged:
+    return chain.damaged(home.audit, f"{home.audit / copy_name(sha)}: this copy of a memo was altered or removed")
+
+
+class Store:
+    def __init__(
+        self, home: Home, clock: Callable[[], float] = time.time, *, whole: bool = True, repairing: bool = False
+    ) -> None:
+        """A store that is not `whole` is quick to open, and only for looking up memos one by one.
+
+        Only one that is `repairing` opens a journal which has lost lines from its end.
+        """
+        if not repairing:
+            marks.require(home)
+        self._whole = whole
+        self.home = home
+        self.clock = clock
+        self.folder = home.audit
+        self.lock = threading.RLock()  # for threads that only read the ledger
+        self._events: list[Event] = []
+        self._unsynced: dict[str, None] = {}
+        self._index = Index(home.run / "ledger.db")
+        self._load()
+
+    def _load(self) -> None:
+        self.position, totals, records = self._index.load(memos=self._whole)
+        if not chain.holds(self.folder, self.position):
+            self._index.close()
+            self.position, totals, records = START, Totals(), []
+        self.ledger = Ledger(self._index, totals, records)
+        self.ledger.touched.update(self.ledger.open)
+        self._stale = False
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        for events, position in chain.transactions(self.folder, self.position):
+            for event in events:
+                self.ledger.apply(event)
+            self.position = position
+
+    def close(self) -> None:
+        self._index.close()
+
+    def now(self) -> str:
+        return datetime.fromtimestamp(self.clock(), UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All that is recorded inside reaches the journal together, or not at all."""
+        if not os.path.isdir(self.folder):
+            chain.require(self.folder, self.position)
+            self.folder.mkdir(exist_ok=True)
+        with self.lock, disk.locked(self.folder):
+            if self._stale:
+                chain.require(self.folder, self.position)
+                self._load()
+            self.catch_up()
+            try:
+                yield
+                self.flush()
+            finally:
+                self._unsynced.clear()
+                if self._events:  # the ledger is ahead of the journal
+                    self._events.clear()
+                    self._stale = True
+
+    def record(self, event: str, memo: str | None = None, node: str | None = None, **facts: object) -> None:
+        seq = self.position.seq + len(self._events) + 1
+        if seq == 1 and event != "format":
+            self.record("format", version=FORMAT)
+            seq += 1
+        line = {"seq": seq, "time": self.now(), "event": event, "memo": memo, "node": node, **facts}
+        self._events.append(line)
+        self.ledger.apply(line)
+
+    def flush(self) -> None:
+        """Make what was recorded so far durable, after every file that it relies on."""
+        if self._events:
+            disk.sync(self._unsynced)
+            self._unsynced.clear()
+            self.position = chain.append(self.folder, self.position, self._events)
+            self._events.clear()
+            marks.note_written(self.home, self.position)
+
+    def rely_on(self, path: str) -> None:
+        """Have a new file and its name on the disk before the next journal line is."""
+        self._unsynced[path] = self._unsynced[os.path.dirname(path)] = None
+
+    def keep(self, data: bytes) -> str:
+        """Put a copy of a memo in the audit."""
+        sha = sha_of(data)
+        path = f"{self.folder}/{copy_name(sha)}"
+        if not os.path.exists(path):
+            if not os.path.isdir(folder := os.path.dirname(path)):
+                os.makedirs(folder)
+                self.rely_on(folder)
+            disk.write(path, data)
+        elif self.intact(sha) is None:  # a crash cut it short
+            disk.write(path, data)
+        self.rely_on(path)
+        return sha
+
+    def intact(self, sha: str) -> bytes | None:
+        return read_copy(self.home, sha)
+
+    def copy(self, sha: str) -> bytes:
+        if (data := self.intact(sha)) is None:
+            raise spoilt_copy(self.home, sha)
+        return data
+
+    def drop_torn(self) -> None:
+        with self.transaction():
+            chain.drop_torn(self.folder, self.position)
+
+    def rotate(self) -> None:
+        """Start a new segment if this one is full."""
+        if self.position.offset >= chain.SEGMENT_BYTES:
+            with self.transaction():
+                chain.rotate(self.folder, self.position)
+
+    def checkpoint(self) -> None:
+        """Bring the index up to date."""
+        with self.transaction():
+            self.home.make_run()
+            try:
+                self.ledger.save(self.position)
+            except sqlite3.DatabaseError as error:  # such as .run/ deleted under a running daemon
+                self._index.close()
+                self._load()
+                raise OSError(f"{self._index.file}: {error}") from error

@@ -1,0 +1,70 @@
+"""The form of a file in questions/, and reading what the operator wrote in it."""
+
+import re
+
+from mesh_bus.journal.record import Record
+from mesh_bus.text import one_line, printable, quote, slug
+
+_QUOTED = 3000  # characters of the memo
+_HEADING = re.compile(r"^#{1,6}[ \t]*answer\b:?", re.IGNORECASE | re.MULTILINE)
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_NAME = re.compile(r"([0-9a-f]{12})-(\d+)\.md\Z")
+
+_YES = "y|yes|yep|yeah|yup|ok|okay|sure|approved?|i approve|go|go ahead|do it|proceed|confirm(?:ed)?|lgtm|true|👍|✅"
+_NO = "n|no|nope|nah|reject(?:ed)?|deny|denied|decline[d]?|don'?t|do not|cancel|false|👎|❌"
+_POLITE = "please|thanks|thank you|it"
+
+
+def name(record: Record) -> str:
+    """A new name whenever what is asked changes, so that an old answer can never count for it."""
+    return f"{slug(record.subject, 40) or 'memo'}-{record.id}-{record.asked}.md"
+
+
+def asked_in(file_name: str) -> tuple[str, int] | None:
+    match = _NAME.search(file_name)
+    return (match[1], int(match[2])) if match else None
+
+
+def render(record: Record, memo_text: str) -> str:
+    """Everything that a memo or an agent wrote is quoted or on a line of ours, so none of it can be the heading."""
+    shown = printable(memo_text[:_QUOTED]) + ("\n[…]" if len(memo_text) > _QUOTED else "")
+    subject = _inert(record.subject or "(no subject)")
+    about = f"From {_inert(record.sender or record.author or 'you')} to {_inert(record.node or record.address)}."
+    if record.question:
+        top = f"# Question from {_inert(record.node or '')}\n\n{_block(record.question)}\n\nIt is working on: {subject}"
+        hint = "Write your answer below and save."
+    else:
+        top = f"# Approve? {subject}\n\n{_inert(record.reason, 800)}"
+        top += f"\n\n{_verbatim(record.detail)}" if record.detail else ""
+        hint = "Write yes or no below and save."
+    return f"{top}\n\n## The memo\n\n{about}\n\n{_block(shown)}\n\n## Answer\n<!-- {hint} -->\n\n"
+
+
+def _inert(text: str, width: int = 200) -> str:
+    return re.sub(r"([<\[])", r"\\\1", one_line(text, width))
+
+
+def _verbatim(text: str) -> str:
+    """A code block, so that arguments and diffs show exactly. Indented, it has no fence to break out of."""
+    return "\n".join(f"    {line}" for line in printable(text).splitlines())
+
+
+def _block(text: str) -> str:
+    # Escaped, so that a viewer loads no image and an unclosed comment hides nothing.
+    return quote(printable(text).replace("<", "\\<").replace("![", "!\\["))
+
+
+def answer_in(text: str) -> str:
+    heading = _HEADING.search(text := text if "\n" in text else text.replace("\r", "\n"))
+    lines = _COMMENT.sub("", text[heading.end() :]).splitlines() if heading else []
+    return "\n".join(line for line in lines if not line.startswith(">")).strip()
+
+
+def yes_or_no(answer: str) -> bool | None:
+    """None for anything that says more, such as "yes, but not on Friday"."""
+    words = " ".join(re.findall(r"[\w'👍✅👎❌?]+", answer[:200].lower().replace("’", "'")))
+    for verdict, spellings in ((True, _YES), (False, _NO)):
+        more = f"{_YES}|{_POLITE}" if verdict else f"no|{_POLITE}"  # two noes could make a yes: "don't reject"
+        if re.fullmatch(f"(?:please )?(?:{spellings})(?: (?:{more}))*", words):
+            return verdict
+    return None

@@ -1,0 +1,119 @@
+"""questions/: one file for each thing that waits on the operator. The ledger says which files there should be."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from mesh_bus import disk
+from mesh_bus.delivery import folders
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.delivery.transitions import approvable, restate
+from mesh_bus.errors import MeshError, Unreadable
+from mesh_bus.journal.record import Record
+from mesh_bus.memos import files
+from mesh_bus.operations import consent, question_file
+from mesh_bus.sessions.secrets import scrub
+from mesh_bus.text import decode, one_line
+
+_LARGEST = 2_000_000  # bytes
+_UNCLEAR = "Not understood"
+
+
+def asks(record: Record) -> bool:
+    return approvable(record) or (record.state == "awaiting_answer" and bool(record.question))
+
+
+class Questions:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.open = bus.home.questions / "open"
+        self.answered = bus.home.questions / "answered"
+        self._prefix = f"{bus.home.questions}/"
+        self.asking: set[str] = set()
+        self._read: dict[str, str | None] = {}  # path -> the stamp that it had when last read or written
+
+    def has(self, path: str) -> bool:
+        return path.startswith(self._prefix)
+
+    def tend(self, said: str = "") -> bool:
+        """Write the files that are missing and retire those that are settled, by a command that `said` this.
+
+        Returns whether there was anything to do.
+        """
+        self.bus.store.flush()  # no file may ask what the journal does not
+        wanted = {question_file.name(record): record for record in self.bus.ledger.open.values() if asks(record)}
+        self.asking = {record.id for record in wanted.values()}
+        present = set(filter(question_file.asked_in, folders.names_in(str(self.open))))
+        for name in present - wanted.keys():
+            self._retire(self.open / name, said)
+        for name in wanted.keys() - present:
+            if not _answer_at(self.answered / name):
+                self._write(self.open / name, wanted[name])
+        return present != wanted.keys()
+
+    def _write(self, path: Path, record: Record) -> None:
+        for folder in (self.open, self.answered):
+            folder.mkdir(parents=True, exist_ok=True)
+        memo_text = decode(self.bus.store.intact(record.sha) or b"") or ""
+        disk.replace(path, question_file.render(record, scrub(self.bus.config.mesh, memo_text)).encode())
+        self._read[str(path)] = files.stamp(str(path))
+
+    def _retire(self, path: Path, said: str) -> None:
+        self._read.pop(str(path), None)
+        with suppress(FileNotFoundError):
+            if not _answer_at(path):
+                if not said:
+                    path.unlink()
+                    return
+                disk.replace(path, path.read_bytes() + f"{said}\n".encode(errors="replace"))
+            self.answered.mkdir(exist_ok=True)
+            path.replace(self.answered / path.name)
+
+    def paths(self) -> list[str]:
+        """Every file that may hold an answer which has not been taken."""
+        present = set(folders.names_in(str(self.open)))
+        names = (question_file.name(record) for record in self.bus.ledger.open.values() if asks(record))
+        return [f"{self.open if name in present else self.answered}/{name}" for name in names]
+
+    def look(self, path: str, *, at_once: bool = False) -> None:
+        """Act on the answer in a file, if it has one. Raises Incomplete while it is being written."""
+        bus, asked = self.bus, question_file.asked_in(os.path.basename(path))
+        record = bus.ledger.open.get(asked[0]) if asked else None
+        if not record or not asks(record) or files.stamp(path) in (None, self._read.get(path)):
+            return
+        with suppress(MeshError):  # such as a memo that was archived by hand meanwhile
+            data, stamp = files.read(path, _LARGEST, at_once=at_once)
+            if answer := question_file.answer_in(text := decode(data) or ""):
+                consent.refresh(bus, record)
+                if asked == (record.id, record.asked):
+                    self._take(record, answer, path, text, stamp)
+            else:  # an answer is not noted as read, since the journal may yet fail to take it
+                self._read[path] = stamp
+
+    def _take(self, record: Record, answer: str, path: str, text: str, stamp: str) -> None:
+        by = f"the operator in questions/{os.path.basename(path)}"
+        if record.question:
+            consent.answer(self.bus, record, answer, by)
+        elif (verdict := question_file.yes_or_no(answer)) is None:
+            self._read[path] = stamp
+            self._say_unclear(record, answer, path, text)
+        elif verdict:
+            consent.approve(self.bus, record, list(record.holds), by)
+        else:
+            consent.reject(self.bus, record, by)
+
+    def _say_unclear(self, record: Record, answer: str, path: str, text: str) -> None:
+        said = one_line(answer, 60)
+        if record.unclear != said:
+            restate(self.bus, record, "answer_unclear", unclear=said)
+        if _UNCLEAR not in text[-len(answer) - 200 :] and files.stamp(path) == self._read[path]:
+            notice = f"\n<!-- {_UNCLEAR}, so the memo is still held. Replace your answer with a plain yes or no. -->\n"
+            disk.replace(Path(path), (text.rstrip() + notice).encode())
+        Path(path).replace(self.open / os.path.basename(path))
+
+
+def _answer_at(path: Path) -> str:
+    try:
+        return question_file.answer_in(decode(files.read(str(path), _LARGEST)[0]) or "")
+    except (Unreadable, files.Incomplete):
+        return "(unread)" if path.exists() else ""

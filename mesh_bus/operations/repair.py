@@ -1,0 +1,84 @@
+"""`audit repair`: bringing back all of the audit that can be, and recording the rest as lost."""
+
+from contextlib import closing, suppress
+from typing import TypedDict
+
+from mesh_bus import disk
+from mesh_bus.config.home import Home
+from mesh_bus.delivery import config_changes, losses, route
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.delivery.transitions import restate, setbacks
+from mesh_bus.errors import Unreadable
+from mesh_bus.journal import chain, history, marks, presence, soundness
+from mesh_bus.journal.restore import Restoration
+from mesh_bus.journal.store import read_copy, sha_of
+from mesh_bus.memos import files
+from mesh_bus.operations.own_session import usable
+from mesh_bus.operations.questions import Questions
+from mesh_bus.operations.triggers import operator
+from mesh_bus.reports import verify
+from mesh_bus.text import some
+
+_NAMED = 100  # files in the journal's line
+
+
+class Repaired(TypedDict):
+    restored: list[str]  # files in audit/
+    kept_in: str | None  # the folder with what they held
+    loss: str | None
+    copies_lost: list[str]
+
+
+def repair(home: Home) -> Repaired:
+    config = usable(home)
+    home.make_run()
+    home.audit.mkdir(exist_ok=True)
+    with disk.locked(home.run):  # no commit is made meanwhile
+        with disk.locked(home.audit):
+            work = Restoration(home)
+            work.restore_journal()
+        bus = Bus(config, repairing=True)
+        with closing(bus.store), bus.store.transaction():
+            done = _account(bus, work)
+        soundness.clear(home)
+        marks.note_progress(home, marks.Progress())
+    history.commit(home, anew=True)
+    presence.wake(home)
+    return done
+
+
+def _account(bus: Bus, work: Restoration) -> Repaired:
+    """Restore the copies, and journal what was done. The marks move with that line, and not before."""
+    home, named = bus.home, verify.named(bus.home)
+    spoilt = {sha for sha in named.copies if read_copy(home, sha) is None}
+    found = _in_their_files(bus, spoilt)
+    copies_lost = sorted(sha for sha in spoilt if not work.restore_copy(sha, found.get(sha)))
+    unmet = [*marks.reached(home), *(commit.position for commit in work.unmet())]
+    unmet = [each for each in unmet if each.hash not in named.lost_lines and not chain.holds(home.audit, each)]
+    bus.move_files()
+    if work.files or copies_lost or unmet:
+        lines_lost, restored = sorted({position.hash for position in unmet}), work.files[:_NAMED]
+        bus.store.record(
+            "audit_repaired", by=operator(), files=restored, copies_lost=copies_lost, lines_lost=lines_lost
+        )
+    loss = losses.hold_everything(bus, "Lines of the journal were lost, and git does not have them") if unmet else None
+    if work.files and not loss and (rewound := config_changes.unjournalled(bus)):
+        cause = f"The config may have been rewound too, since it differs from the journal's in {some(rewound)}"
+        loss = losses.hold_everything(bus, cause, "The config may have been rewound, and with it a rule that held it")
+    for record in [r for r in bus.ledger.open.values() if r.sha in spoilt and "unreadable" in r.holds]:
+        restate(bus, record, holds=setbacks(record))
+        route.route_again(bus, record)
+    bus.move_files()
+    Questions(bus).tend()
+    kept_in = str(work.aside) if work.aside.exists() else None
+    return Repaired(restored=work.files, kept_in=kept_in, loss=loss, copies_lost=copies_lost)
+
+
+def _in_their_files(bus: Bus, shas: set[str]) -> dict[str, bytes]:
+    """Those of these versions of memos that are still in an inbox or an archive."""
+    found = {}
+    for record in [record for record in bus.ledger.every() if record.sha in shas] if shas else ():
+        with suppress(Unreadable, files.Incomplete):
+            data, _ = files.read(record.path, 3 * bus.byte_limit(record.node))
+            found[sha_of(data)] = data
+    return found

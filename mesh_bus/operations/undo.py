@@ -1,0 +1,104 @@
+"""`undo`: taking back a memo's latest landing, in the files and as a new commit."""
+
+from contextlib import suppress
+from typing import Any
+
+from mesh_bus.changes.applying import TakenBack
+from mesh_bus.changes.plan import Landing, keep_contents, next_number, remark
+from mesh_bus.changes.undoing import plan_undo
+from mesh_bus.config.home import Home
+from mesh_bus.config.registry import Node
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.dispatch import aside, landing, node_git
+from mesh_bus.errors import MeshError
+from mesh_bus.journal import reading
+from mesh_bus.journal.record import CLOSED, Record
+from mesh_bus.nodes.progress import Progress
+from mesh_bus.operations.triggers import opened, operator
+from mesh_bus.reports import views
+from mesh_bus.text import one_line
+
+
+def undo(home: Home, memo: str) -> dict[str, Any]:
+    with opened(home) as bus:
+        with bus.transaction():
+            record = bus.ledger.find(memo)
+            if record.node and (trouble := bus.trouble(record.node)):
+                raise MeshError(f"{trouble}.")
+        if not record.node:
+            raise MeshError(f"Memo {record.id} has not landed, so there is nothing to undo.")
+        node = bus.config.registry.nodes[record.node]
+        with landing.alone_in(bus, node.name):
+            landing.finish_promised(bus, node)
+            node_git.commit(bus, node.name)
+            done = _undo(bus, node, record.id)
+            with suppress(OSError):  # the files are back, and the commit stays owed
+                node_git.commit(bus, node.name)
+        record = bus.ledger.get(record.id)
+        story = [
+            each for each in reading.newest_first(home.audit, record.id, record.first) if each["memo"] == record.id
+        ]
+        return {
+            **views.row(record, bus.totals, daemon_up=True),
+            "files": done.shown.files,
+            "commit": story[0].get("revision"),
+            "not_undone": _beyond_undoing(bus, story[::-1]),
+        }
+
+
+def _undo(bus: Bus, node: Node, memo: str) -> Landing:
+    with bus.transaction():
+        record = bus.ledger.get(memo)
+        _require_undoable(bus, record)
+    change = landing.change_of(bus, node, memo)
+    if not (landed := Landing.load(change.folder, record.landed)):
+        days = bus.config.limits(node.name).keep_days
+        raise MeshError(
+            f"The copies for memo {memo} are gone from .run/, where they stay for keep_days ({days:g}). Use git."
+        )
+    notes = f"The change of memo {memo} was taken back by {operator()}."
+    entry = Progress(f"Undone: {landing.title(record)}", notes, "mesh-bus", landing.today(bus))
+    planned = plan_undo(change, landed, next_number(change.folder), entry)
+    planned.by, planned.remark = operator(), remark(planned, planned.no_commit)
+    keep_contents(change, planned)
+    with bus.transaction():
+        _require_undoable(bus, bus.ledger.get(memo))
+        bus.store.record("landing", memo, node.name, landing=planned.number)
+    try:
+        landing.carry_out(bus, memo, change, planned)
+    except TakenBack as error:
+        raise MeshError(f"Nothing was undone: {error.cause}. Try again.") from None
+    return planned
+
+
+def _require_undoable(bus: Bus, record: Record) -> None:
+    if not record.landed:
+        why = "It was finished by hand or by an earlier version: use git." if record.state == "done" else record.reason
+        raise MeshError(f"No change of memo {record.id} has landed, so there is nothing to undo. {why}")
+    if not aside.is_still(bus, record.landed_in, record.node):
+        raise MeshError(f"Memo {record.id} landed in {record.landed_in}, and has gone to another node since. Use git.")
+    if record.undone:
+        raise MeshError(f"Memo {record.id} is already undone. `mesh-bus reopen {record.id}` has it worked again.")
+    if record.state == "running" or (record.state not in CLOSED and record.is_finished):
+        raise MeshError(f"Memo {record.id} is being worked again. Wait for that to land, or reject it first.")
+    if record.id in bus.totals.commits:
+        raise MeshError(
+            f"Nothing was undone, since the memo's own commit still waits: {bus.totals.commits[record.id][2]}"
+        )
+
+
+def _beyond_undoing(bus: Bus, story: list[dict[str, Any]]) -> list[str]:
+    """What the memo's sessions did outside the node's files, for the landing that was undone."""
+    landings = [number for number, line in enumerate(story) if line["event"] == "landed"]
+    found = []
+    for line in story[landings[-2] if len(landings) > 1 else 0 : landings[-1]]:
+        if line["event"] == "sent":
+            sent = bus.ledger.get(line["memo_sent"])
+            found.append(
+                f'It sent memo {sent.id}, "{one_line(sent.subject)}", to {sent.node or one_line(sent.address)}.'
+            )
+        elif line["event"] in ("tool_called", "call_started"):
+            found.append(
+                f"It called the tool {line['tool']}{' with ' + line['arguments'] if 'arguments' in line else ''}."
+            )
+    return found

@@ -1,0 +1,1 @@
+"""The views. Nothing here changes a memo."""

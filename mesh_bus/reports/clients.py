@@ -1,0 +1,88 @@
+"""Whose each node was at each line of the journal, and which names belong to somebody else."""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+
+from mesh_bus.config.registry import OWN, Registry
+from mesh_bus.journal.chain import Event
+
+WITHHELD = "[withheld]"
+UNKNOWN = ""  # the organization of a node that nothing places
+
+_WORD = re.compile(r"[^\W_]+")
+_DISTINCT = 5  # letters from which a name is also looked for inside a longer word
+
+
+class Clients:
+    """The registry says whose a node is now. Only the journal can say whose it was."""
+
+    def __init__(self, registry: Registry, lines: Iterable[Event]) -> None:
+        self._spans: dict[str, list[tuple[int, str]]] = {}  # node -> from which line it was whose
+        self.names: dict[str, set[str]] = {}  # organization -> all that it and its nodes were ever called
+        self.spellings: dict[str, str] = {}
+        folders: dict[str, str] = {}
+        for line in lines:
+            if line["event"] == "node_renamed" and (was := line["was"]) in self._spans:
+                line = line | {"folder": folders[was], "organization": self._spans[was][-1][1]}
+            if line["memo"] or not (node := line["node"]) or not line.keys() & {"folder", "organization"}:
+                continue
+            spans, folder = self._spans.setdefault(node, []), line.get("folder") or folders.get(node, "")
+            same = bool(spans) and folder == folders.get(node)  # in another folder, the name may be another project's
+            folders[node] = folder
+            if not same or line.get("organization"):
+                organization = self._note(line.get("organization", UNKNOWN), node, folder, os.path.basename(folder))
+                since = spans.pop()[0] if same and spans[-1][1] == UNKNOWN else line["seq"]
+                spans.append((since, organization))
+        for entry in registry.whole.nodes.values():
+            called = entry.name, str(entry.path), entry.path.name, entry.listed_path, *entry.aliases
+            organization = self._note(entry.organization, *called)
+            spans = self._spans.setdefault(entry.name, [(0, UNKNOWN)])
+            if spans[-1][1] == UNKNOWN and folders.get(entry.name, "") in ("", str(entry.path)):
+                spans[-1] = spans[-1][0], organization
+
+    def _note(self, organization: str, *names: str) -> str:
+        key = organization.casefold()
+        self.spellings[key] = organization.removeprefix(OWN)
+        self.names.setdefault(key, set()).update(names, [self.spellings[key]])
+        return key
+
+    def of(self, node: str, seq: int) -> str:
+        spans = self._spans.get(node) or [(0, UNKNOWN)]
+        return spans[max(bisect_right(spans, seq, key=lambda span: span[0]) - 1, 0)][1]
+
+    def nodes(self, organization: str) -> list[str]:
+        return sorted(node for node, spans in self._spans.items() if any(org == organization for _, org in spans))
+
+
+class Censor:
+    """Finds other clients' names, in any letter case and however their words are joined."""
+
+    def __init__(self, clients: Clients, organization: str) -> None:
+        self._own = set(map(_letters, clients.names[organization]))
+        self._seen: dict[str, str] = {}
+        names = {tuple(_WORD.findall(name.lower())) for names in clients.names.values() for name in names} - {()}
+        # The longest first, own names too: another client's `web` must not be found in this one's `harbor-web`.
+        longest = sorted(names, key=lambda words: -len("".join(words)))
+        self._names = re.compile("|".join(map(self._pattern, longest)) or "(?!)", re.IGNORECASE)
+
+    def _pattern(self, words: tuple[str, ...]) -> str:
+        name, joined = "".join(words), r"[\W_]{0,3}".join(words)
+        return joined if len(name) >= _DISTINCT and name not in self._own else rf"(?<![^\W_]){joined}(?![^\W_])"
+
+    def words(self, text: str) -> str:
+        if text not in self._seen:  # each costs a try of every name at every letter
+            self._seen[text] = self._names.sub(lambda hit: hit[0] if _letters(hit[0]) in self._own else WITHHELD, text)
+        return self._seen[text]
+
+    def finds(self, text: str) -> bool:
+        return self.words(text) != text
+
+    def lines(self, text: str) -> str:
+        """A line that names another client is about that client, so all of it goes."""
+        return self.words("\n".join(WITHHELD if self.finds(line) else line for line in text.splitlines()))
+
+
+def _letters(name: str) -> str:
+    return "".join(_WORD.findall(name.lower()))

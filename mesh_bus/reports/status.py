@@ -1,0 +1,153 @@
+"""`status`: is anything running, on whose word, at what cost, and what needs mending."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from operator import attrgetter
+from typing import Any
+
+from mesh_bus import disk
+from mesh_bus.config.home import Home
+from mesh_bus.config.load import load
+from mesh_bus.delivery import claims, folders
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.journal import marks, presence, reading, soundness
+from mesh_bus.journal.record import CLOSED, OPEN
+from mesh_bus.journal.totals import EVERY_NODE
+from mesh_bus.memos.files import is_memo
+from mesh_bus.nodes import other_hosts
+from mesh_bus.reports import notify_state, stuck_schedules, sync_state
+from mesh_bus.reports.views import row
+from mesh_bus.routing.rules import stale_rules
+from mesh_bus.sandbox.processes import session_processes
+
+
+def status(home: Home) -> dict[str, Any]:
+    # The process table is read between two readings of the journal, so that a session which starts or ends
+    # meanwhile is not taken for a stray.
+    bus, daemon_up = Bus(load(home)), presence.is_running(home)
+    known = set(bus.totals.running)
+    processes = session_processes(home.marker())
+    bus.store.catch_up()
+    totals = bus.totals
+    running = totals.running if daemon_up else {}
+    accounted = set(map(home.marker, known | running.keys())) if daemon_up else set()
+    strays = sorted(
+        pid
+        for pid, marker in processes.items()
+        if marker not in accounted and not (daemon_up and marker.startswith(home.checks_marker()))
+    )
+    records = bus.ledger.open.values()
+    counts = Counter[str](record.state for record in records) + Counter(totals.closed)
+    if not daemon_up:  # as `list` shows a session that a crash cut off
+        counts["held"] += counts.pop("running", 0)
+    first = min((record for record in records if record.state == "waiting"), key=attrgetter("first"), default=None)
+    oldest = first and row(first, totals, daemon_up=daemon_up)
+    early = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.archived_early()]
+    unread, other, conflicts = _files(bus)
+    damage = soundness.problems(home)
+    problems = list(dict.fromkeys([*damage, *problems_in(bus)]))
+    problems += (f"Memo {each['id']} was archived early: {each['path']}" for each in early)
+    remedy = "merge it into the original or rename it, or else delete it"
+    problems += (f"{path} is a sync tool's conflict copy, and is not read: {remedy}." for path in conflicts)
+    if strays:
+        problems.append(f"Session processes with no record are alive ({strays}): `mesh-bus stop` ends them.")
+    return {
+        "home": str(home.root),
+        "daemon": "running" if daemon_up else "stopped",
+        "paused": EVERY_NODE in totals.paused,
+        "paused_nodes": sorted(totals.paused.keys() - {EVERY_NODE}),
+        "running": len(running),
+        "unaccounted": len(strays),
+        "sessions": [
+            {"session": session, **{key: dict(facts)[key] for key in ("memo", "node", "agent", "authority", "started")}}
+            for session, facts in running.items()
+        ],
+        "counts": {state: counts[state] for state in OPEN + CLOSED},
+        "spend": spend(bus),
+        "problems": problems,
+        "nodes": len(bus.config.registry.nodes),
+        "remote_nodes": other_hosts.summary(bus.config),
+        "audit_lag": _lag(bus),
+        "audit_damaged": bool(damage),
+        "oldest_waiting": oldest,
+        "archived_early": early,
+        "unread": unread,
+        "other_files": other,
+    }
+
+
+def spend(bus: Bus) -> dict[str, Any]:
+    month = bus.store.now()[:7]
+    spends = bus.totals.spend.get(month, {}).values()
+    usd, unpriced = sum(each["usd"] for each in spends), sum(each["unpriced_tokens"] for each in spends)
+    return {
+        "usd": None if unpriced and not usd else round(usd, 6),  # unpriced is never shown as $0
+        "tokens": sum(each["tokens"] for each in spends),
+        "unpriced_tokens": unpriced,
+        "month": month,
+        "usd_per_month": bus.config.mesh.limits.usd_per_month,
+    }
+
+
+def _lag(bus: Bus) -> dict[str, float]:
+    """The journal's lines that git does not have yet, and the age of the oldest."""
+    committed = marks.progress(bus.home).committed.seq if (bus.home.root / ".git").exists() else 0
+    lines = max(bus.store.position.seq - committed, 0)
+    first = next(reading.newest_first(bus.home.audit, f'{{"seq":{committed + 1},', committed), None) if lines else None
+    age = bus.store.clock() - datetime.fromisoformat(first["time"]).timestamp() if first else 0
+    return {"lines": lines, "seconds": round(max(age, 0), 1)}
+
+
+def _files(bus: Bus) -> tuple[int, int, list[str]]:
+    """How many memos in the watched folders are not read yet, how many files there are no memos, and which of
+    those are conflict copies."""
+    unread = other = 0
+    questions = f"{bus.home.questions}/open"
+    conflicts = [f"{questions}/{name}" for name in folders.names_in(questions) if disk.is_conflict_copy(name)]
+    for folder in bus.folders:
+        for name in folders.names_in(folder):
+            if f"{folder}/{name}" in bus.ledger.by_path:
+                continue
+            if is_memo(name) and not os.path.isdir(f"{folder}/{name}"):
+                unread += 1
+            else:
+                other += not name.startswith(".") and name.lower() not in ("readme.md", "manifest.md")
+                conflicts += [f"{folder}/{name}"] if name.endswith(".md") and disk.is_conflict_copy(name) else []
+    return unread, other, conflicts
+
+
+def problems_in(bus: Bus) -> Iterator[str]:
+    totals = bus.totals
+    yield from bus.config.problems
+    yield from stale_rules(bus.config.routes, bus.config.registry.whole, totals.former)
+    for node in bus.config.registry.nodes.values():
+        if trouble := folders.trouble(node, known=node.name in totals.nodes) or claims.rival(bus.home, node):
+            yield f"{trouble}."
+    if soundness.is_suspect(bus.home):
+        yield from soundness.problems(bus.home)
+    if problem := marks.progress(bus.home).problem:
+        yield f"The audit is not being committed: {problem}"
+    if bus.config.mesh.sync:
+        yield from sync_state.problems(bus.home)
+    yield from other_hosts.problems(bus.config)
+    yield from notify_state.problems(bus.config)
+    yield from stuck_schedules.problems(bus)
+    yield from totals.alerts.values()
+    resting = [rest["reason"] for rest in totals.resting.values()]
+    yield from resting
+    for name, obstacle in totals.obstacles.items():
+        if not bus.trouble(name) and not any(reason in obstacle for reason in resting):
+            yield f"Memos wait in {name}: {obstacle}"
+    for memo, (name, _, problem) in totals.landings.items():
+        if problem:
+            yield f"The change of memo {memo} is not all in {name} yet, and will be tried again: {problem}"
+    yield from (
+        f"Memo {record.id}: {record.delay}" for record in bus.ledger.open.values() if record.delay and record.queued
+    )
+    for memo, (name, _, problem) in totals.commits.items():
+        if problem:
+            yield f"The commit for memo {memo} in {name} waits, and will be tried again: {problem}"
+    for memo, problem in totals.stuck.items():
+        yield f"The file of memo {memo} could not be moved, and it will be tried again: {problem}"

@@ -1,0 +1,182 @@
+"""Looking at memos. Nothing here changes anything, and only `explain` of a file needs the config."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from mesh_bus import disk
+from mesh_bus.config.home import Home
+from mesh_bus.errors import MeshError, Unreadable
+from mesh_bus.journal import presence, reading
+from mesh_bus.journal.chain import Event
+from mesh_bus.journal.record import Record
+from mesh_bus.journal.store import Store
+from mesh_bus.journal.totals import Totals
+from mesh_bus.text import one_line
+
+if TYPE_CHECKING:
+    from mesh_bus.memos.memo import Memo
+
+_NEEDLES = 30  # looking for more ids than this costs as much as parsing every line
+
+Row = TypedDict(
+    "Row",
+    {
+        "id": str,
+        "state": str,
+        "from": str | None,
+        "to": str | None,
+        "subject": str,
+        "thread": str,
+        "reason": str,
+        "path": str,
+        "since": str,
+    },
+)
+
+
+def row(record: Record, totals: Totals, *, daemon_up: bool) -> Row:
+    state, reason = record.state, record.reason
+    if state == "running" and record.id in totals.landings:
+        reason = reason if daemon_up else "Its change was landing; `mesh-bus run` finishes that."
+    elif state == "running" and not daemon_up:
+        state, reason = "held", "A crash cut its session off; `mesh-bus run` gathers what it changed."
+    elif state == "waiting" and record.node and reason.startswith("Queued"):
+        if totals.is_paused(record.node):
+            reason = "Sessions are paused: `mesh-bus resume` lets them start."
+        elif not daemon_up:
+            reason = totals.obstacles.get(record.node, f"{reason[:-1]}: `mesh-bus run` starts the daemon.")
+        else:
+            reason = totals.obstacles.get(record.node, reason)
+    elif state == "done" and record.id in totals.commits and totals.commits[record.id][2]:
+        reason = f"{reason[:-1]}; its commit waits: {totals.commits[record.id][2]}"
+    elif state == "done" and record.revision in totals.unpushed.get(record.node or "", ()):
+        reason = f"{reason[:-1]}; {alert}" if (alert := totals.alerts.get(f"remote {record.node}")) else reason
+    return {
+        "id": record.id,
+        "state": state,
+        "from": record.sender or record.author or None,
+        "to": record.node,
+        "subject": record.subject,
+        "thread": record.thread,
+        "reason": reason,
+        "path": record.path,
+        "since": record.since,
+    }
+
+
+def rows(home: Home, records: list[Record] | None = None, *, everything: bool = False) -> list[Row]:
+    with closing(Store(home, whole=records is None)) as store:
+        ledger, daemon_up = store.ledger, presence.is_running(home)
+        if records is None:
+            records = ledger.every() if everything else sorted(ledger.open.values(), key=lambda r: r.first)
+    if ledger.totals.moves:  # the journal is ahead of the files until its writer lets go of the lock
+        with disk.locked(home.audit, fcntl.LOCK_SH):
+            pass
+    return [row(record, ledger.totals, daemon_up=daemon_up) for record in records]
+
+
+def latest_closed(store: Store, state: str, node: str, most: int) -> list[Record]:
+    """The memos that were last done, or rejected, without reading all the others."""
+    ledger = store.ledger
+    recent = [r for r in reversed(ledger.unsaved.values()) if r.state == state and node in ("", r.node)]
+    # A row is replaced whenever its memo changes, so the highest row ids are the latest.
+    condition = "json_extract(record, '$.state') = ? and ? in ('', json_extract(record, '$.node')) order by rowid desc"
+    saved = ledger.index.where(f"{condition} limit {most + len(recent)}", state, node)
+    return [*recent, *(record for record in saved if record.id not in ledger.unsaved)][:most]
+
+
+def explain_file(home: Home, file: Path) -> dict[str, Any]:
+    """What would become of a file if it were dropped in the coordinator's inbox."""
+    from mesh_bus.config.load import load
+    from mesh_bus.memos import files
+    from mesh_bus.memos.memo import parse
+    from mesh_bus.routing.decide import Origin, Router
+
+    config = load(home)
+    if not config.usable:
+        raise MeshError("\n".join(config.broken))
+    try:
+        memo = parse(files.read(str(file), config.mesh.limits.memo_bytes)[0])
+    except Unreadable as error:
+        return {"from": None, "to": [], **_contents(None), "decision": "hold", "reason": str(error)}
+    except files.Incomplete:
+        raise MeshError(f"{file} is being written. Try again once it is saved.") from None
+    with closing(Store(home, whole=False)) as store:
+        former = store.ledger.totals.former
+    decision = Router(config.registry, config.routes, config.mesh.types, former).decide(
+        memo, file.name, Origin("inbox")
+    )
+    return {
+        "from": decision.sender or memo.sender or None,
+        "to": [route.node for route in decision.routes if not route.cc],
+        "cc": [route.node for route in decision.routes if route.cc],
+        **_contents(memo),
+        "decision": decision.verdict,
+        "reason": decision.reason,
+        "routes": [{"node": r.node, "action": r.action, "rule": r.rule, "reason": r.reason} for r in decision.routes],
+    }
+
+
+def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
+    """A memo's story."""
+    from mesh_bus.memos.memo import parse
+
+    with closing(Store(home, whole=False)) as store:
+        record = store.ledger.find(prefix)
+    events = [e for e in reading.newest_first(home.audit, record.id, record.first) if e["memo"] == record.id][::-1]
+    try:
+        memo = parse(store.copy(record.sha)) if record.sha else None
+    except Unreadable:
+        memo = None
+    routed = next((event for event in reversed(events) if "why" in event), {})
+    decision = (
+        "reject" if record.state == "rejected" else "hold" if record.holds and not record.delivered else "deliver"
+    )
+    return {
+        **row(record, store.ledger.totals, daemon_up=presence.is_running(home)),
+        "to": [record.node] if record.node else [],
+        **_contents(memo),
+        "decision": decision,
+        "detail": detail(record),
+        "routing": routed.get("why"),
+        "rule": routed.get("rule"),
+        "transcripts": [str(home.session(session) / "transcript.jsonl") for session in record.sessions],
+        "events": events,
+    }
+
+
+def detail(record: Record) -> str:
+    """What an approval would let happen. A record keeps its last one after the hold is lifted."""
+    return record.detail if record.state == "held" else ""
+
+
+def _contents(memo: "Memo | None") -> dict[str, object]:
+    from mesh_bus.memos.actions import actions
+
+    ticks = [action.ticked for action in actions(memo.text)] if memo else []
+    subject = one_line(memo.subject, 1000) if memo else ""
+    return {"subject": subject, "open_actions": ticks.count(False), "ticked_actions": ticks.count(True)}
+
+
+def selection(store: Store, node: str = "", memo: str = "", since: str = "", until: str = "") -> reading.Selection:
+    """The journal's lines that a person means by a node's name, any memo of a thread, and two times."""
+    known = {name.casefold(): name for name in store.ledger.totals.nodes}
+    thread = store.ledger.thread(store.ledger.find(memo).thread) if memo else []
+    return reading.Selection(
+        node=known.get(node.casefold(), node),
+        memos={each for record in thread for each in (record.id, record.thread)},
+        first=min((record.first for record in thread), default=0),
+        since=reading.moment(since) if since else "",
+        until=reading.moment(until, end=True) if until else "",
+    )
+
+
+def log(home: Home, wanted: reading.Selection) -> Iterator[Event]:
+    """The selected lines, the newest first."""
+    few = 0 < len(wanted.memos) <= _NEEDLES
+    needle = list(wanted.memos) if few else json.dumps(wanted.node) if wanted.node else ""
+    return filter(wanted.takes, reading.newest_first(home.audit, needle, wanted.first))

@@ -1,0 +1,1 @@
+"""Pulling and pushing the home, so that a phone can answer and send."""
