@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import yaml
@@ -212,3 +214,25 @@ def either(shop, request):
     """A workshop with an overlay, and one without."""
     shop.policy(overlay=request.param)
     return shop
+
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        refused = self.path == self.server.refuses
+        if not refused:
+            self.server.messages.append(f"{self.path} {sent['title']}\n{sent['message']}")
+        self.send_response(500 if refused else 200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver():
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.messages, server.refuses, server.url = [], None, f"json://127.0.0.1:{server.server_port}/hook"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()

@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import os
+import shutil
 import signal
 import stat
 import threading
@@ -18,6 +19,7 @@ from mesh_bus.daemon.background import Background
 from mesh_bus.errors import MeshError
 from mesh_bus.git import run as git
 
+STRIDE = 1 if os.environ.get("MESH_BUS_EVERY_FAULT") else 29
 FAULTS = ("crash", "EIO", "ENOSPC")
 _NEED_ROOM = {"open", "fill", "write", "fsync", "link", "mkdir", "git"}
 
@@ -147,3 +149,23 @@ def _sabotaged(work, saboteur):
         if not (saboteur.fault and isinstance(error, OSError | MeshError)):
             return saboteur.seen, traceback.format_exc()
     return saboteur.seen, ""
+
+
+def copy(source, target):
+    """The bus knows memos and nodes by their inodes, so memos are linked and the top folders stay."""
+    for path in target.glob("*/*"):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+    def file(old, new):
+        (os.link if "/incoming/" in old else shutil.copy2)(old, new)
+
+    shutil.copytree(source, target, symlinks=True, copy_function=file, dirs_exist_ok=True)
+
+
+def chosen(operations, fault):
+    """Every STRIDEth operation, and one of each kind that this misses. Each fault gets different ones."""
+    turn = FAULTS.index(fault)
+    numbers = set(range(1 + turn * STRIDE // 3, len(operations) + 1, STRIDE))
+    kinds = [kind for kind, _ in operations]
+    missed = sorted(set(kinds) - {kinds[number - 1] for number in numbers})
+    return sorted(numbers | {kinds.index(kind) + 1 for kind in missed[turn::3]})

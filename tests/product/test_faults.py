@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 from conftest import Mesh, memo
-from faults import FAULTS, Persistent, in_child, serve
+from faults import FAULTS, STRIDE, Persistent, chosen, copy, in_child, serve
 
 from mesh_bus.adapters import agents
 from mesh_bus.config.home import Home
@@ -19,7 +19,6 @@ from mesh_bus.operations import triggers
 from mesh_bus.reports.status import status
 from mesh_bus.reports.verify import verify
 
-STRIDE = 1 if os.environ.get("MESH_BUS_EVERY_FAULT") else 29
 MEMO = memo(to="web, books", extra="**Cc:** infra")
 UNCOMMITTED = "The operator's own, and uncommitted.\n"
 
@@ -156,17 +155,6 @@ class Answer:
 PHASES = {"routing": Routing(), "approval": Approval(), "answer": Answer()}
 
 
-def copy(source, target):
-    """The bus knows memos and nodes by their inodes, so memos are linked and the top folders stay."""
-    for path in target.glob("*/*"):
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-
-    def file(old, new):
-        (os.link if "/incoming/" in old else shutil.copy2)(old, new)
-
-    shutil.copytree(source, target, symlinks=True, copy_function=file, dirs_exist_ok=True)
-
-
 @pytest.fixture(scope="module")
 def told(tmp_path_factory):
     """The story with no fault, a copy of it before each phase, and each phase's operations."""
@@ -181,15 +169,6 @@ def told(tmp_path_factory):
         operations[name] = story.run(lambda phase=phase: phase.act(story, loop.Daemon))
         phase.check(story, 0)
     return story, operations
-
-
-def chosen(operations, fault):
-    """Every STRIDEth operation, and one of each kind that this misses. Each fault gets different ones."""
-    turn = FAULTS.index(fault)
-    numbers = set(range(1 + turn * STRIDE // 3, len(operations) + 1, STRIDE))
-    kinds = [kind for kind, _ in operations]
-    missed = sorted(set(kinds) - {kinds[number - 1] for number in numbers})
-    return sorted(numbers | {kinds.index(kind) + 1 for kind in missed[turn::3]})
 
 
 def first(operations, kind, part):

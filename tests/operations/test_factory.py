@@ -48,7 +48,7 @@ def test_every_type_is_a_whole_committed_registered_and_active_node(mesh):
 
 
 def test_the_installed_templates_are_those_of_the_repository():
-    assert contents(Path(str(default("nodes")))) == contents(Path(__file__).parents[1] / "nodes")
+    assert contents(Path(str(default("nodes")))) == contents(Path(__file__).parents[2] / "nodes")
 
 
 def test_a_users_own_type_lies_over_the_base(mesh):

@@ -1,9 +1,5 @@
 """Notifications, as a loopback receiver gets them through Apprise."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 from conftest import memo
 
@@ -13,28 +9,6 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.notify.notifier import Notifier
 from mesh_bus.operations import triggers
 from mesh_bus.reports.status import status
-
-
-class Hook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        refused = self.path == self.server.refuses
-        if not refused:
-            self.server.messages.append(f"{self.path} {sent['title']}\n{sent['message']}")
-        self.send_response(500 if refused else 200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def receiver():
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.messages, server.refuses, server.url = [], None, f"json://127.0.0.1:{server.server_port}/hook"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def configure(mesh, **keys):

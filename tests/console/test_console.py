@@ -1,39 +1,20 @@
 """The console as a program meets it: a real process, asked over HTTP."""
 
 import re
-import signal
 import socket
-import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 from html import unescape
 
-import httpx
 import psutil
 import pytest
 from conftest import memo
+from consoles import look, serving
 
 from mesh_bus.config.home import Home
 from mesh_bus.console.app import PAGES
 from mesh_bus.console.forms import TRIGGERS
 from mesh_bus.journal.store import Store
 from mesh_bus.operations import triggers
-
-
-@contextmanager
-def serving(mesh):
-    command = mesh.command("console", "--port", "0")
-    with subprocess.Popen(command, env=mesh.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            address = process.stdout.readline().strip()
-            assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]{32}", address), address
-            base, token = address.split("/?token=")
-            with httpx.Client(base_url=base, trust_env=False, verify=False, timeout=60) as client:
-                client.params, client.address, client.pid = {"token": token}, address, process.pid
-                yield client
-        finally:
-            process.send_signal(signal.SIGINT)
-            errors = process.communicate(timeout=30)[1]
-    assert (process.returncode, errors) == (0, "")
 
 
 @pytest.fixture
@@ -52,12 +33,6 @@ def send(mesh, **parts):
 def record(mesh, event, memo_id=None, node="web", **facts):
     with closing(Store(Home(mesh.home))) as store, store.transaction():
         store.record(event, memo_id, node, **facts)
-
-
-def look(console, path="/", **query):
-    response = console.get(path, params=console.params.merge(query))
-    assert response.status_code == 200, response.text
-    return response.text
 
 
 def test_without_the_token_or_from_elsewhere_nothing_is_shown_or_changed(mesh, console):

@@ -8,8 +8,7 @@ import shutil
 from contextlib import suppress
 
 import pytest
-from faults import FAULTS, Persistent, in_child, serve
-from test_faults import STRIDE, chosen, copy
+from faults import FAULTS, STRIDE, Persistent, chosen, copy, in_child, serve
 from workshop import NINE, Workshop
 
 from mesh_bus.daemon import loop

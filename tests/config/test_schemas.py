@@ -14,7 +14,7 @@ from mesh_bus.config.load import parse_mesh, parse_routes
 from mesh_bus.config.registry import parse_registry
 from mesh_bus.errors import ConfigError
 
-REPO = Path(__file__).parent.parent
+REPO = Path(__file__).parents[2]
 LOADERS = {"mesh": parse_mesh, "registry": parse_registry, "routes": parse_routes}
 SHIPPED = {
     "mesh": ["config/mesh.yaml", "adapters/agents/*.yaml"],

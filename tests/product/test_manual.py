@@ -16,7 +16,7 @@ from mesh_bus.config.load import parse_mesh, parse_routes
 from mesh_bus.config.registry import parse_registry
 from mesh_bus.text import slug
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -26,7 +26,7 @@ from mesh_bus.operations import schedules, triggers
 from mesh_bus.operations.undo import undo
 from mesh_bus.reports.verify import verify
 
-GOLDEN = Path(__file__).parent / "fixtures/golden.jsonl"
+GOLDEN = Path(__file__).parents[1] / "fixtures/golden.jsonl"
 MONDAY = datetime(2020, 1, 6, 8, tzinfo=UTC).timestamp()
 
 

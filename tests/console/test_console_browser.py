@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 from conftest import FINISH, memo
+from consoles import serving
 from playwright.sync_api import expect, sync_playwright
-from test_console import console, record, send, serving  # noqa: F401
+from test_console import console, record, send  # noqa: F401
 
 from mesh_bus.config.home import Home
 from mesh_bus.demo.scripted import call, steps

@@ -60,7 +60,7 @@ def delivered(decision: Decision) -> list[str]:
     ],
 )
 def test_every_form_of_memo_reaches_its_nodes(name: str, to: list[str], subject: str, ticks: list[bool]) -> None:
-    memo = parse((Path(__file__).parent / "fixtures" / "memos" / f"{name}.md").read_bytes())
+    memo = parse((Path(__file__).parents[1] / "fixtures" / "memos" / f"{name}.md").read_bytes())
     assert delivered(router().decide(memo, name, INBOX)) == to
     assert (memo.subject, [action.ticked for action in actions(memo.text)]) == (subject, ticks)
 

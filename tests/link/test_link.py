@@ -13,7 +13,7 @@ from contextlib import closing
 import nats
 import pytest
 from conftest import memo, until
-from test_console import look, serving
+from consoles import look, serving
 from test_link_hosts import STRIDE, hosts, once  # noqa: F401
 
 from mesh_bus.config.home import Home

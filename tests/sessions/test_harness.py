@@ -1,31 +1,15 @@
 """Guarded tools, lessons, drafts and hooks, through the daemon."""
 
-import json
 import os
 import signal
 
 import pytest
 from conftest import FINISH, memo, until
+from granting import calls, grant
 
 from mesh_bus.demo.scripted import Reply, call, steps
 
 SKILL = "---\nname: resize\ndescription: Make images small enough for the shop.\n---\n# Resize\n\nUse 800 pixels.\n"
-
-
-def grant(
-    mesh,
-    script='[ "$1" = --dry-run ] && echo "Would deploy" || { cat >> calls; echo >> calls; echo "Deployed $TOKEN"; }',
-):
-    """Three tools, one of each tier, that note their calls in a file in the home."""
-    mesh.write(mesh.home / "tools/note", f"#!/bin/sh\n{script}\n").chmod(0o755)
-    mesh.env["TOKEN"] = "the-tools-own-secret"
-    tool = {"description": "A tool", "run": ["tools/note"], "env": ["TOKEN"], "dry_run": True}
-    mesh.config["tools"] = {"look": tool | {"tier": "allow"}, "wipe": tool | {"tier": "deny"}, "deploy": dict(tool)}
-    return {"tools": ["look", "wipe", "deploy"]}
-
-
-def calls(mesh):
-    return [json.loads(line) for line in (mesh.home / "calls").read_text().splitlines() if line]
 
 
 def tiers(request):

@@ -21,7 +21,7 @@ from mesh_bus.journal.store import Store
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_home_opens_whole_in_a_new_place_and_goes_on(tmp_path, model, version, cached):
     mesh = Mesh(tmp_path, nodes={})
-    archive = Path(__file__).parent / f"fixtures/format-{version}.tar.gz"
+    archive = Path(__file__).parents[1] / f"fixtures/format-{version}.tar.gz"
     subprocess.run(["tar", "-C", tmp_path, "--no-same-owner", "-xzf", archive], check=True)
     if not cached:
         shutil.rmtree(mesh.home / ".run")
@@ -54,7 +54,7 @@ def test_a_later_format_is_refused(mesh):
 def test_work_that_format_1_left_in_the_nodes_is_committed_with_its_memo(tmp_path, model, sandbox):
     """In each node a session has edited `a`, added `new` and deleted `gone`, beside the operator's edit of `b`."""
     mesh = Mesh(tmp_path, nodes={})
-    archive = Path(__file__).parent / "fixtures/format-1-half-done.tar.gz"
+    archive = Path(__file__).parents[1] / "fixtures/format-1-half-done.tar.gz"
     subprocess.run(["tar", "-C", tmp_path, "--no-same-owner", "-xzf", archive], check=True)
     model.script = steps([call("write_file", path="rest", content="The rest.\n"), *FINISH])
     mesh.agent(model, "asked", "crashed", "drafted", "owed")

@@ -214,7 +214,7 @@ def test_a_finished_memo_is_taken_back_and_later_work_stays(either):
 def test_all_of_it_as_an_ordinary_user(sandbox):
     """This Python may lie where only root can look, so the user is shown it in a mount namespace of the test's own."""
     here = Path(__file__).resolve().parent
-    needed = {Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), here.parent}
+    needed = {Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), here.parents[1]}
     closed = {folder: above for folder in needed for above in folder.parents if not above.stat().st_mode & 0o001}
     with tempfile.TemporaryDirectory() as scratch:
         os.chown(scratch, 65534, 65534)

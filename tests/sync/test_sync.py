@@ -6,7 +6,6 @@ import subprocess
 import pytest
 import yaml
 from conftest import FINISH, memo, until
-from test_notify import receiver  # noqa: F401
 
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
@@ -86,7 +85,7 @@ def inbox(mesh):
     return sorted(path.name for path in mesh.inbox.iterdir())
 
 
-def test_a_question_is_answered_from_a_clone_and_notified_exactly_once(mesh, phone, model, receiver):  # noqa: F811
+def test_a_question_is_answered_from_a_clone_and_notified_exactly_once(mesh, phone, model, receiver):
     ask = [call("write_question", question="Which colour?")]
     model.script = lambda request: Reply(calls=FINISH if "Teal" in request.prompt else ask)
     mesh.config |= {"notify": [receiver.url], "sync": {"seconds": 0.3}}
