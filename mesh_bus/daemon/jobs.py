@@ -25,8 +25,8 @@ from mesh_bus.memos.memo import rank
 from mesh_bus.sandbox.processes import end_sessions
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget
+from mesh_bus.sessions.harness import Harness
 from mesh_bus.sessions.leftovers import salvage
-from mesh_bus.sessions.session import Session
 
 _COMMIT_RETRY = 5.0  # seconds
 _LEVEL = 10  # sessions of waiting that make up for one level of priority
@@ -210,7 +210,7 @@ class Jobs:
             os.makedirs(assignment.folder)
             node_git.pull(bus, node)
             budget = Budget(bus.store, lambda: bus.config, session, node)
-            outcome = Session(assignment, budget, stop).work(self.models)
+            outcome = Harness(assignment, budget, stop).work(self.models)
         except Exception as error:  # whatever went wrong, the memo must be held and its progress kept
             logger.opt(exception=not isinstance(error, MeshError | OSError)).error(
                 "Session {} failed: {}", session, error

@@ -3,23 +3,22 @@
 from bisect import bisect_left
 from collections import Counter
 from itertools import filterfalse
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mesh_bus.changes import origins
 from mesh_bus.changes.ignoring import sort_out
 from mesh_bus.changes.versions import has_content
 from mesh_bus.git import state
-from mesh_bus.memos.actions import actions, notes
+from mesh_bus.memos.actions import actions, add_notes, notes, tick_all
 from mesh_bus.memos.files import is_memo
 from mesh_bus.nodes.leaks import is_secret_file, secrets_in
 from mesh_bus.nodes.library import text_of
 from mesh_bus.nodes.lint import lint
 from mesh_bus.sandbox.view import regular_files
 from mesh_bus.sessions import checks, clashes
+from mesh_bus.sessions.assignment import Ending
+from mesh_bus.sessions.session import Session
 from mesh_bus.text import decode, one_line, some
-
-if TYPE_CHECKING:
-    from mesh_bus.sessions.session import Session
 
 _LISTED = 10
 
@@ -30,7 +29,42 @@ class Verdict(NamedTuple):
     clash: bool = False
 
 
-def judge(session: "Session") -> Verdict:
+def claim_finished(session: Session) -> str | None:
+    """End the session, or return what to tell the agent for another try."""
+    verdict = judge(session)
+    # The first clash is no fault of the agent's, and costs it no try.
+    session.tries_left = 1 if verdict.clash and not session.clashed else session.tries_left - 1
+    session.clashed |= verdict.clash
+    session.note("gate", faults=verdict.faults, output=verdict.output)
+    faults = "; ".join(verdict.faults)
+    if not faults:
+        session.end(Ending("passed"))
+    elif verdict.clash and session.tries_left <= 0:
+        session.end(_clash_ending(session))
+    elif session.tries_left <= 0:
+        session.end(Ending("gate", f"The gate failed: {faults}"))
+    else:
+        advice = "You have one more try: mend that, then call the tool finish with your notes."
+        return session.scrub(f"Not finished: {faults}. {advice}\n{verdict.output}".rstrip())
+    return None
+
+
+def _clash_ending(session: Session) -> Ending:
+    """Once the operator has been told and has approved, the memo may finish without those edits."""
+    facts = session.place.change.facts
+    facts.clashes = {path: clash._replace(blocks=False) for path, clash in facts.clashes.items()}
+    why = f"Nothing has landed: its edits clash with yours in {some(sorted(facts.clashes))}"
+    return Ending("clash", f"{why}. After an approval your version stays, unless the agent then edits it")
+
+
+def finish_for_agent(session: Session, notes: str) -> None:
+    """Go to the gate for a program that has done the whole memo, and could make nothing of a second try."""
+    session.edit_memo(lambda text: add_notes(tick_all(text), notes))
+    session.tries_left, session.clashed = 1, True
+    claim_finished(session)
+
+
+def judge(session: Session) -> Verdict:
     """The cheap questions come first, since a check may take minutes."""
     assignment, text, change = session.assignment, session.mailbox.text(), session.place.change
     faults = memo_faults(assignment.original, assignment.text, text) + outgoing_faults(session)
@@ -59,7 +93,7 @@ def judge(session: "Session") -> Verdict:
     return _checked(session) if is_due and session.place.policy.checks else Verdict([])
 
 
-def _checked(session: "Session") -> Verdict:
+def _checked(session: Session) -> Verdict:
     config, node, change = session.assignment.config, session.assignment.node, session.place.change
     marker = config.home.marker(session.assignment.session)
     session.acting()
@@ -71,7 +105,7 @@ def _checked(session: "Session") -> Verdict:
     return Verdict([])
 
 
-def outgoing_faults(session: "Session") -> list[str]:
+def outgoing_faults(session: Session) -> list[str]:
     memos, skipped = session.mailbox.outgoing()
     faults = [f"in memos/outgoing/, {why}" for why in skipped]
     strays = filter(is_memo, regular_files(session.mailbox.folder, 1_000_000)[0])
@@ -83,7 +117,7 @@ def outgoing_faults(session: "Session") -> list[str]:
     return faults
 
 
-def _lint(session: "Session") -> list[str]:
+def _lint(session: Session) -> list[str]:
     view, change = session.place.view, session.place.change
     found, sources = sort_out(change), change.facts.origins
     changed = {

@@ -2,21 +2,19 @@
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mesh_bus.errors import Refused
 from mesh_bus.journal.record import Call
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.granted_tools import Ran
+from mesh_bus.sessions.session import Session
 from mesh_bus.text import one_line
-
-if TYPE_CHECKING:
-    from mesh_bus.sessions.session import Session
 
 _SHOWN = 20_000  # characters of arguments: the operator has to be able to read all of them
 
 
-def call(session: "Session", name: str, arguments: Mapping[str, Any]) -> Ran | None:
+def call(session: Session, name: str, arguments: Mapping[str, Any]) -> Ran | None:
     """Run a call, or end the session to have it confirmed, which returns None."""
     tier = session.granted_tools.tier(name)
     if tier in ("deny", None):
@@ -48,7 +46,7 @@ def told(ran: Ran) -> str:
     return ran.output if ran.ok else f"Error: the tool failed.\n{ran.output}"
 
 
-def run_approved(session: "Session", approved: Call) -> Ran | None:
+def run_approved(session: Session, approved: Call) -> Ran | None:
     """Run exactly the call that the operator approved, once. The next prompt is told how it went."""
     name, arguments, before = approved["tool"], approved["arguments"], list(session.handover)
     what = f"your call of {name} with {json.dumps(arguments, ensure_ascii=False)}"

@@ -3,24 +3,22 @@
 import json
 from collections import deque
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mesh_bus.adapters.contract import Cut, Failed
 from mesh_bus.config.tasks import TaskType
 from mesh_bus.errors import Refused
 from mesh_bus.nodes.leaks import without_secrets
-from mesh_bus.sessions import guarded
+from mesh_bus.sessions import gate, guarded
 from mesh_bus.sessions.granted_tools import Ran
-
-if TYPE_CHECKING:
-    from mesh_bus.sessions.session import Session
+from mesh_bus.sessions.session import Session
 
 _OUTPUT_CHARACTERS = 64_000_000
 _LAST_LINES = 200  # kept beyond that, since the error is usually at the end
 _NOTES = 8000  # characters
 
 
-def run(session: "Session", task: TaskType, parameters: dict[str, Any], approved: Ran | None) -> None:
+def run(session: Session, task: TaskType, parameters: dict[str, Any], approved: Ran | None) -> None:
     """`approved` is the result of the task's tool, if the operator has just confirmed it."""
     file = session.assignment.folder / "output.txt"
     try:
@@ -38,10 +36,10 @@ def run(session: "Session", task: TaskType, parameters: dict[str, Any], approved
     with file.open(encoding="utf-8") as printed:
         output = without_secrets(session.hide(printed.read(2 * _NOTES)))
     rest = f"\n[Cut here. All of it is in {file}.]" if len(output) > _NOTES else ""
-    session.finish_for_agent(output[:_NOTES].strip() + rest or "It ran, and printed nothing.")
+    gate.finish_for_agent(session, output[:_NOTES].strip() + rest or "It ran, and printed nothing.")
 
 
-def _program(session: "Session", argv: tuple[str, ...], parameters: dict[str, Any], file: Path) -> bool:
+def _program(session: Session, argv: tuple[str, ...], parameters: dict[str, Any], file: Path) -> bool:
     written, beyond = 0, deque[str](maxlen=_LAST_LINES)
     with file.open("w", encoding="utf-8") as output:
 

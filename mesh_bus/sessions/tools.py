@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model
 
@@ -20,54 +20,52 @@ from mesh_bus.memos.files import free_name
 from mesh_bus.nodes import library, memory
 from mesh_bus.sessions import file_tools, gate, rule_changes
 from mesh_bus.sessions.assignment import Ending
+from mesh_bus.sessions.session import Session
 from mesh_bus.text import one_line, quote
-
-if TYPE_CHECKING:
-    from mesh_bus.sessions.session import Session
 
 # Small models often give one action where a list is asked for.
 Lines = Annotated[list[str], BeforeValidator(lambda value: value.splitlines() if isinstance(value, str) else value)]
 
 
-def read_file(session: "Session", path: str, offset: int = 1) -> str:
+def read_file(session: Session, path: str, offset: int = 1) -> str:
     """Read a text file, from line `offset`."""
     page = file_tools.read_file(session.place.view, path, offset, session.partly_read)
     session.secrets.refresh_for(session.place.view.resolve(path))
     return page
 
 
-def write_file(session: "Session", path: str, content: str) -> str:
+def write_file(session: Session, path: str, content: str) -> str:
     """Create or overwrite a file."""
     return file_tools.write_file(session.place.view, path, content, session.partly_read) + _next_step(session)
 
 
-def edit_file(session: "Session", path: str, old: str, new: str) -> str:
+def edit_file(session: Session, path: str, old: str, new: str) -> str:
     """Replace the one occurrence of `old` in a file with `new`."""
     return file_tools.edit_file(session.place.view, path, old, new) + _next_step(session)
 
 
-def _first_open(session: "Session") -> int | None:
+def _first_open(session: Session) -> int | None:
     return next((n for n, action in enumerate(actions_in(session.mailbox.text() or ""), 1) if not action.ticked), None)
 
 
-def _next_step(session: "Session") -> str:
+def _next_step(session: Session) -> str:
     """Without this, a small model writes the same file again and again."""
     if number := _first_open(session):
         return f"\nIf that completes action {number}, call tick_action with number {number}."
     return "\nIf that completes the work, call the tool finish, with your notes."
 
 
-def list_files(session: "Session", path: str = ".") -> str:
+def list_files(session: Session, path: str = ".") -> str:
     """List a folder."""
     return file_tools.list_files(session.place.view, path)
 
 
-def search(session: "Session", pattern: str) -> str:
+def search(session: Session, pattern: str) -> str:
     """Search the project's files, history and archive. Plain words; `|` separates alternatives."""
     return file_tools.search(session.place.view, pattern)
 
 
-def run_command(session: "Session", command: str) -> str:
+def run_command(session: Session, command: str) -> str:
     """Run a shell command in the project's folder."""
     for word in set(re.findall(r"[\w.-]+(?:/[\w.-]+)+", command[:10_000])):
         with suppress(Refused):
@@ -76,7 +74,7 @@ def run_command(session: "Session", command: str) -> str:
     return f"Exit code {result.code}.\n{result.output}"
 
 
-def tick_action(session: "Session", number: int) -> str:
+def tick_action(session: Session, number: int) -> str:
     """Record that an action is done, after you have done it. The first checkbox is number 1."""
     session.edit_memo(lambda text: tick(text, number))
     left = _first_open(session)
@@ -84,7 +82,7 @@ def tick_action(session: "Session", number: int) -> str:
 
 
 def send_memo(
-    session: "Session",
+    session: Session,
     to: str,
     subject: str,
     body: str,
@@ -112,7 +110,7 @@ def send_memo(
     return f"Written to memos/outgoing/{name}. {prospect}"
 
 
-def _post(session: "Session", subject: str, data: bytes) -> tuple[str, str]:
+def _post(session: Session, subject: str, data: bytes) -> tuple[str, str]:
     """Put a memo in the session's outgoing/, once. Returns its name, and what will become of it."""
     written, _ = session.mailbox.outgoing()
     name = next((name for name, same in written.items() if same == data), None)
@@ -127,7 +125,7 @@ def _post(session: "Session", subject: str, data: bytes) -> tuple[str, str]:
     return name, prospect
 
 
-def request_change(session: "Session", request: str) -> str:
+def request_change(session: Session, request: str) -> str:
     """Ask for a new or changed skill, script or instruction, which you may not write yourself. Say what and why."""
     if not request.strip():
         raise Refused("The request is empty. Say which file should say what, and why.")
@@ -141,28 +139,28 @@ def request_change(session: "Session", request: str) -> str:
     return "Once you finish, another session drafts it for the operator to approve. Go on without it."
 
 
-def remember(session: "Session", text: str, replace: str = "") -> str:
+def remember(session: Session, text: str, replace: str = "") -> str:
     """Keep a short fact in MEMORY.md for later sessions, in place of the text `replace` if you give that."""
     return memory.remember(session.place.view, session.hide(text), replace)
 
 
-def open_skill(session: "Session", name: str, file: str = "") -> str:
+def open_skill(session: Session, name: str, file: str = "") -> str:
     """Read one of the listed skills, or a file in its folder."""
     return library.open_skill(session.place.view, session.assignment.config.home.root, name, file)
 
 
-def scan(session: "Session") -> str:
+def scan(session: Session) -> str:
     """Show the state, focus and next actions of every project."""
     return session.assignment.overview()
 
 
-def propose_recipient(session: "Session", project: str, why: str) -> str:
+def propose_recipient(session: Session, project: str, why: str) -> str:
     """Propose a recipient for the memo that you were asked to place. The operator decides."""
     session.assignment.propose(project, session.hide(why))
     return "Proposed."
 
 
-def write_question(session: "Session", question: str) -> str:
+def write_question(session: Session, question: str) -> str:
     """Ask the operator. This session ends, and the work goes on once there is an answer."""
     if not question.strip():
         raise Refused("The question is empty. Say what you need to know.")
@@ -170,14 +168,14 @@ def write_question(session: "Session", question: str) -> str:
     return "Asked."
 
 
-def finish(session: "Session", notes: str, blocked: bool = False) -> str:
+def finish(session: Session, notes: str, blocked: bool = False) -> str:
     """End the work, with notes on what was done. With blocked=true, on why it cannot be done."""
     if notes.strip():
         session.add_notes(notes)
     if blocked:
         session.end(Ending("blocked", f"The agent is blocked: {notes.strip() or 'it gave no cause'}"))
         return "The memo is held for the operator."
-    return session.claim_finished() or "The session is over."
+    return gate.claim_finished(session) or "The session is over."
 
 
 @dataclass(frozen=True)
@@ -203,7 +201,7 @@ class Tool:
         parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
         return ToolSpec(self.function.__name__, inspect.getdoc(self.function) or "", parameters)
 
-    def __call__(self, session: "Session", arguments: Mapping[str, Any]) -> str:
+    def __call__(self, session: Session, arguments: Mapping[str, Any]) -> str:
         try:
             checked = self._arguments.model_validate({k: v for k, v in arguments.items() if v is not None})
         except ValidationError as error:

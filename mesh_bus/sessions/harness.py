@@ -1,0 +1,119 @@
+"""Running a session: its prompt, its agent or task, and the calls that the agent makes."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from mesh_bus.adapters import agents
+from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
+from mesh_bus.adapters.models import Models
+from mesh_bus.changes import origins
+from mesh_bus.config.agents import Price
+from mesh_bus.errors import Refused
+from mesh_bus.sessions import clashes, gate, guarded, prompt, rule_changes, tasks
+from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
+from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
+from mesh_bus.sessions.leftovers import collect, put_aside
+from mesh_bus.sessions.session import Session
+from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
+
+
+class Harness(Session):
+    """A session as its agent meets it."""
+
+    def __init__(self, assignment: Assignment, budget: Budget, stop: threading.Event) -> None:
+        super().__init__(assignment, budget, stop)
+        self.instructions = self.request = ""
+        table = RULE_TOOLS if self.writes_rules else TOOLS
+        self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
+
+    def work(self, models: Models) -> Outcome:
+        try:
+            with closing(self.granted_tools):
+                self._work(models)
+        except (Unavailable, Failed, Cut) as error:
+            self.end(self._ending_for(error))
+        ending = self.ending or Ending("failed", "The agent left without finishing")
+        if ending.kind == "waiting" and (faults := gate.outgoing_faults(self)):  # its process may have written on
+            ending = Ending("gate", f"Nothing was sent: {'; '.join(faults[:5])}")
+        self.note("end", ending=ending.kind, detail=ending.detail)
+        aside = put_aside(self.place.workspace, self.mailbox, self.secrets)
+        outcome = collect(
+            self.assignment.config, self.mailbox, self.secrets, ending, self.assignment.text, acted=self.acted
+        )
+        return replace(outcome, aside=aside)
+
+    def _work(self, models: Models) -> None:
+        assignment, config = self.assignment, self.assignment.config
+        if self.place.change:
+            origins.trace(self.place.change)
+            self.catch_up()
+        unsettled = dict(self.place.change.facts.clashes)
+        ran = guarded.run_approved(self, assignment.approved_call) if assignment.approved_call else None
+        if self.task:
+            tasks.run(self, *self.task, ran)
+        else:
+            commands = () if self.writes_rules else self.place.policy.prepare
+            prepared = [(command, self.place.run(command, self.deadline, self.stop)) for command in commands]
+            if unsettled:  # only the agent settles a clash, once it has been told
+                self.place.workspace.settle()
+                self.place.change.facts.clashes = unsettled
+            for problem in () if self.writes_rules else self.granted_tools.problems:
+                assignment.journal("tool_unavailable", problem=self.hide(problem))
+            rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
+            self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
+            handover = [*self.handover, *filter(None, [clashes.told(self.place.change)])]
+            self.request = self.scrub(prompt.request(assignment, handover, prepared, bare=self.writes_rules))
+            self.note("prompt", agent=assignment.agent, instructions=self.instructions, request=self.request)
+            agents.run(config.mesh.agents[assignment.agent], self, models)
+
+    def _ending_for(self, error: Unavailable | Failed | Cut) -> Ending:
+        match error:
+            case Unavailable():
+                return Ending("deferred", str(error), unavailable=error)
+            case MonthSpent():
+                return Ending("limit" if self.acted else "deferred", str(error), needs_usd=error.needs_usd)
+            case OverLimit():
+                return Ending("limit", str(error))
+            case Cut():
+                return Ending("interrupted" if self.acted else "deferred", str(error))
+        return Ending("failed", str(error))
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return [*(tool.spec for tool in self._tools.values()), *(() if self.writes_rules else self.granted_tools.specs)]
+
+    def call(self, name: str, arguments: Mapping[str, Any]) -> str:
+        self.check()
+        self.note("call", tool=name, arguments=arguments)
+        try:
+            result = self._call(name, arguments)
+        except Refused as error:
+            result = f"Error: {error}"
+        except (OSError, ValueError) as error:
+            result = f"Error: {getattr(error, 'strerror', None) or error}. Mend the arguments, or try another way."
+        result = self.scrub(result)
+        self.note("result", tool=name, result=result)
+        return result
+
+    def _call(self, name: str, arguments: Mapping[str, Any]) -> str:
+        if self.ended:
+            raise Refused("The session is over. Stop now.")
+        if tool := self._tools.get(name):
+            self.acted |= tool.acts
+            return tool(self, arguments)
+        if self.writes_rules or not self.granted_tools.tier(name):
+            raise Refused(f"There is no tool {name!r} here. Use one of: {', '.join(t.name for t in self.tools)}.")
+        ran = guarded.call(self, name, arguments)
+        return guarded.told(ran) if ran else "The operator has to confirm this. The session is over, and resumes later."
+
+    def claim_finished(self) -> str | None:
+        return gate.claim_finished(self)
+
+    def reserve(self, input_tokens: int, output_tokens: int, price: Price | None) -> int:
+        return self.budget.reserve(input_tokens, output_tokens, price, self.check)
+
+    def spend(self, usage: Usage | None) -> None:
+        self.budget.spend(usage)
