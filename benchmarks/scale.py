@@ -14,10 +14,10 @@ from benchmarks.delivery import time_deliveries
 from benchmarks.rig import percentile, report, rig, wait
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
-from mesh_bus.delivery import learn, route
+from mesh_bus.delivery import archive, learn, post, receive
 from mesh_bus.delivery.bus import Bus
+from mesh_bus.journal import events
 from mesh_bus.memos import files
-from mesh_bus.routing.decide import Origin
 
 
 def fill(mesh, finished, waiting):
@@ -31,12 +31,15 @@ def fill(mesh, finished, waiting):
             for number in range(start, min(start + 1000, finished + waiting)):
                 file, dropped, _ = mesh.draft(number % len(mesh.nodes))
                 file.rename(dropped)
-                origin, place = Origin("outgoing", dropped.parts[-4]), {"path": str(dropped)}
-                stamp = files.stamp(str(dropped))
-                records.append(route.receive(bus, route.new_id(), origin, dropped.read_bytes(), stamp=stamp, **place))
+                path, memo = str(dropped), receive.new_id()
+                received = events.Received(
+                    place="outgoing", origin=dropped.parts[-4], path=path, stamp=files.stamp(path)
+                )
+                post.forward(bus, receive.new(bus, memo, received, dropped.read_bytes()))
+                records.append(bus.ledger.get(memo))
             bus.move_files()
             for record in records[: max(finished - start, 0)]:
-                route.archive(bus, record, "done", "Finished.")
+                archive.archive(bus, record, events.Archived(reason="Finished."))
         bus.store.rotate()
         bus.store.checkpoint()
     bus.store.close()

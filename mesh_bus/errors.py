@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from mesh_bus.text import sentence
+
 
 class MeshError(Exception):
     """Something the reader can mend. The message names the cause and the remedy."""
@@ -18,6 +20,14 @@ class ConfigError(MeshError):
 
 class Unreadable(MeshError):
     """A file cannot be taken as a memo. The message is the one-sentence reason for its hold."""
+
+
+class Unroutable(Unreadable):
+    """A memo cannot be routed as it is written. `clause` says why, and can share a sentence with other causes."""
+
+    def __init__(self, clause: str) -> None:
+        super().__init__(sentence(clause))
+        self.clause = clause
 
 
 class Refused(MeshError):

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKED = {
@@ -67,3 +68,14 @@ def slug(text: str, width: int = 48) -> str:
 def without_colours(text: str) -> str:
     """Text that is pasted or captured from a terminal has its colour codes."""
     return re.sub(r"\x1b\[[\d;]{0,20}m", "", text)
+
+
+def sentence(*clauses: str) -> str:
+    """Clauses, which have no capital or full stop of their own, as one sentence."""
+    text = ", and ".join(clauses)
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def when(time: str) -> str:
+    """A time of the journal, in the reader's own zone."""
+    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")

@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from mesh_bus.demo.scripted import ScriptedModel, call, steps
+from mesh_bus.journal import events
 from mesh_bus.sandbox import spawn
 
 KEY = "sk-fake-0123456789abcdef"
@@ -147,7 +148,7 @@ class Mesh:
     def events(self, kind=None):
         from mesh_bus.journal.reading import newest_first
 
-        return [event for event in newest_first(self.home / "audit") if kind in (None, event["event"])][::-1]
+        return [event.fields() for event in newest_first(self.home / "audit") if kind in (None, event.event)][::-1]
 
     def git(self, where, *words):
         identity = ["-c", "user.name=Operator", "-c", "user.email=operator@example.com"]
@@ -236,3 +237,8 @@ def receiver():
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+def event(name, **fields):
+    """A line for a test to put in the journal itself, with only the fields that it needs."""
+    return events.read({"event": name, **fields})

@@ -139,7 +139,7 @@ def _sabotaged(work, saboteur):
     # So that N means the same each time, the audit is committed once, at the end, and sessions get no thread.
     Background.start = lambda _: None
     jobs.threading = SimpleNamespace(Thread=_Inline, Event=threading.Event)
-    jobs._COMMIT_RETRY = pending._AFTER_A_FAILURE = 0
+    jobs._RETRY = pending._AFTER_A_FAILURE = 0
     loop.POLL, loop.GATHER = 0.01, 0
     os.fsync = lambda _: None  # the kernel outlives these crashes
     saboteur.install()

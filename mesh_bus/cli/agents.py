@@ -22,9 +22,10 @@ def work(
     """Open a node's CLI for yourself. The bus starts no session there until you leave it."""
     from mesh_bus.adapters.vendor import interactive
     from mesh_bus.operations import own_session
+    from mesh_bus.operations.operation import usable_config
     from mesh_bus.sandbox.spawn import in_terminal
 
-    config = own_session.usable(Home.existing(home))
+    config = usable_config(Home.existing(home))
     found = own_session.node_named(config, node)
     argv = program or interactive(config, found.name)
     with own_session.taken(config.home, found.name):
@@ -44,7 +45,8 @@ def mcp(
         return relay.serve(socket)
     from mesh_bus.mcp import own_tools
     from mesh_bus.operations import own_session
+    from mesh_bus.operations.operation import usable_config
 
-    config = own_session.usable(Home.existing(home))
+    config = usable_config(Home.existing(home))
     with own_session.OwnSession(config.home, own_session.node_named(config, node).name) as opened:
         return own_tools.serve(opened)

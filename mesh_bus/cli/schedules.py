@@ -28,7 +28,8 @@ def schedules(
     as_json: Json = False,
 ) -> None:
     """List the schedules with their next firings, or pause, resume or fire one."""
-    from mesh_bus.operations.schedules import fire, listing, pause, resume
+    from mesh_bus.operations.schedules import fire, pause, resume
+    from mesh_bus.reports.schedules import listing
 
     place = Home.existing(home)
     if verb is None:

@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mesh_bus.reports.event_text import tells as tells
-from mesh_bus.reports.event_text import told
-from mesh_bus.reports.event_text import when as when
-from mesh_bus.text import printable, quote
+from mesh_bus.text import printable, quote, when
 
 if TYPE_CHECKING:
+    from mesh_bus.journal.events import Event
     from mesh_bus.reports.views import Row
 
 T = TypeVar("T")
@@ -67,9 +65,11 @@ def pairs(facts: Sequence[tuple[str, object]]) -> None:
     say("\n".join(f"{label:<{width}}  {value}" for label, value in facts if value not in ("", None)))
 
 
-def event(line: dict[str, Any]) -> str:
-    about = f"{line['memo'] or '':<12}  {line['node'] or '':<14}"
-    return f"{when(line['time'])}  {line['event']:<15}  {about}  {told(line)}".rstrip()
+def event(line: "Event") -> str:
+    from mesh_bus.reports.event_text import in_words
+
+    about = f"{line.memo or '':<12}  {line.node or '':<14}"
+    return f"{when(line.time)}  {line.event:<15}  {about}  {in_words(line)}".rstrip()
 
 
 def explanation(story: dict[str, Any]) -> None:
@@ -92,7 +92,9 @@ def explanation(story: dict[str, Any]) -> None:
     if story.get("detail"):
         say(f"\nWhat you would approve:\n{quote(story['detail'])}")
     if "events" in story:
-        say("\n" + "\n".join(event(line) for line in story["events"] if tells(line)))
+        from mesh_bus.journal.events import read
+
+        say("\n" + "\n".join(event(line) for line in map(read, story["events"]) if not line.is_bookkeeping))
 
 
 def _remote(node: dict[str, Any]) -> str:

@@ -209,5 +209,8 @@ def demo(
     given = {"model": model, "api_base": api_base, "api_key_env": api_key_env}
     agent: dict[str, object] = {key: value for key, value in given.items() if value}
     tour(
-        home, agent if model else None, show.say, lambda line: show.say(show.event(line)) if show.tells(line) else None
+        home,
+        agent if model else None,
+        show.say,
+        lambda line: None if line.is_bookkeeping else show.say(show.event(line)),
     )

@@ -116,18 +116,21 @@ def log(
     if follow or filtered:  # the plain log needs no ledger, so it can still be read when the journal is damaged
         with closing(Store(place, whole=False)) as store:
             wanted, end = views.selection(store, node, thread, since, until), store.position if follow else None
-    lines = (line for line in views.log(place, wanted) if not end or line["seq"] <= end.seq)
-    past = list(islice(lines if as_json else filter(show.tells, lines), 20 if follow and last is None else last))[::-1]
+    lines = (line for line in views.log(place, wanted) if not end or line.seq <= end.seq)
+    shown = (line for line in lines if as_json or not line.is_bookkeeping)
+    past = list(islice(shown, 20 if follow and last is None else last))[::-1]
     if not end:
         nothing = "No line matches." if filtered else f"Nothing yet in {place.root}."
-        show.report(past, as_json, lambda lines: show.say("\n".join(map(show.event, lines)) or nothing))
+        show.say(
+            json.dumps([line.fields() for line in past]) if as_json else "\n".join(map(show.event, past)) or nothing
+        )
         soundness.require(place)
         return
     with suppress(KeyboardInterrupt):
         for source in (past, filter(wanted.takes, reading.follow(place.audit, end))):
             for line in source:
-                if as_json or show.tells(line):
-                    show.say(json.dumps(line) if as_json else show.event(line))
+                if as_json or not line.is_bookkeeping:
+                    show.say(json.dumps(line.fields()) if as_json else show.event(line))
 
 
 @audit.command(epilog="Example: mesh-bus audit export --org harbor --out harbor-audit")

@@ -19,8 +19,8 @@ from mesh_bus.console import forms, pages, thread
 from mesh_bus.console.guard import guarded
 from mesh_bus.console.live_home import LiveHome
 from mesh_bus.errors import MeshError
-from mesh_bus.reports.event_text import told, when
-from mesh_bus.text import printable
+from mesh_bus.reports.event_text import in_words
+from mesh_bus.text import printable, when
 
 Page = Callable[[LiveHome, Mapping[str, str]], dict[str, Any]]
 
@@ -84,7 +84,7 @@ def _templates(token: str) -> Environment:
         return f"{path}?{urlencode({'token': token} | {key: value for key, value in query.items() if value})}"
 
     templates.globals.update(url=url, token=token)
-    templates.filters.update(when=when, told=told, ago=_ago, usd=_usd, number="{:,}".format)
+    templates.filters.update(when=when, in_words=in_words, ago=_ago, usd=_usd, number="{:,}".format)
     for name in templates.list_templates():  # compiled now, so that the first page is as quick as any
         templates.get_template(name)
     return templates

@@ -8,15 +8,15 @@ from typing import Any
 
 from mesh_bus.config.registry import OWN, Node
 from mesh_bus.console import picture
-from mesh_bus.console.cards import card, needs_operator, urgency
+from mesh_bus.console.cards import card, urgency
 from mesh_bus.console.live_home import LiveHome
-from mesh_bus.journal.chain import Event
+from mesh_bus.journal.events import Event
 from mesh_bus.journal.reading import Selection
-from mesh_bus.journal.record import CLOSED, OPEN, Record
+from mesh_bus.journal.record import Record
 from mesh_bus.journal.totals import EVERY_NODE
-from mesh_bus.operations import schedules
-from mesh_bus.reports import status, views
-from mesh_bus.reports.event_text import tells
+from mesh_bus.journal.values import CLOSED, OPEN
+from mesh_bus.reports import problems, schedules, status, views
+from mesh_bus.reports.event_text import is_for_people
 
 Query = Mapping[str, str]
 Facts = dict[str, Any]
@@ -33,18 +33,22 @@ def frame(live: LiveHome) -> Facts:
     return {
         "daemon_up": live.daemon_up,
         "paused": EVERY_NODE in bus.totals.paused,
-        "needing": sum(map(needs_operator, bus.ledger.open.values())),
+        "needing": sum(record.needs_operator for record in bus.ledger.open.values()),
     }
 
 
 def now(live: LiveHome, query: Query) -> Facts:
     bus = live.bus
-    needing = heapq.nsmallest(_CARDS, filter(needs_operator, bus.ledger.open.values()), key=urgency)
+    needing = heapq.nsmallest(
+        _CARDS, (record for record in bus.ledger.open.values() if record.needs_operator), key=urgency
+    )
     running = bus.totals.running.values() if live.daemon_up else ()
     return {
         "cards": [card(live, record, _EXCERPT) for record in needing],
-        "problems": list(islice(status.problems_in(bus), _CARDS + 1)),
-        "sessions": [{**each, "subject": bus.ledger.get(each["memo"]).subject} for each in islice(running, _ROWS)],
+        "problems": list(islice(problems.texts(bus), _CARDS + 1)),
+        "sessions": [
+            {**each, "subject": bus.ledger.get(each["memo"]).headers.subject} for each in islice(running, _ROWS)
+        ],
         "paused_nodes": sorted(bus.totals.paused.keys() - {EVERY_NODE})[:_CARDS],
         "counts": Counter(record.state for record in bus.ledger.open.values()) + Counter(bus.totals.closed),
         "spend": status.spend(bus),
@@ -61,10 +65,10 @@ def memos(live: LiveHome, query: Query) -> Facts:
     if state in CLOSED:
         found = views.latest_closed(live.bus.store, state, node, end)
     else:
-        inside = (record for record in ledger.open.values() if not node or node in (record.node, record.origin))
+        inside = (record for record in ledger.open.values() if not node or node in (record.node, record.route.origin))
         found = heapq.nsmallest(end, (record for record in inside if _is(record, state)), key=urgency)
     return {
-        "cards": [card(live, r, _EXCERPT if needs_operator(r) else 0) for r in found[page * _ROWS : end - 1]],
+        "cards": [card(live, r, _EXCERPT if r.needs_operator else 0) for r in found[page * _ROWS : end - 1]],
         "states": OPEN + CLOSED,
         "page": page,
         "more": len(found) == end,
@@ -72,7 +76,7 @@ def memos(live: LiveHome, query: Query) -> Facts:
 
 
 def _is(record: Record, state: str) -> bool:
-    return needs_operator(record) if state == "needs" else state in ("", record.state)
+    return record.needs_operator if state == "needs" else state in ("", record.state)
 
 
 def nodes(live: LiveHome, query: Query) -> Facts:
@@ -97,7 +101,7 @@ def _page(query: Query) -> int:
 
 
 def _lines(live: LiveHome, wanted: Selection, most: int) -> list[Event]:
-    return list(islice(filter(tells, views.log(live.home, wanted)), most))
+    return list(islice(filter(is_for_people, views.log(live.home, wanted)), most))
 
 
 def _organization(node: Node) -> str:
@@ -108,8 +112,10 @@ def _mesh(live: LiveHome, among: list[Node], page: int) -> Facts:
     """One page of nodes, the busiest first."""
     bus, totals = live.bus, live.bus.totals
     running = {session["node"] for session in totals.running.values()} if live.daemon_up else set()
-    waiting = Counter(record.node or record.origin for record in bus.ledger.open.values())
-    needing = Counter(record.node or record.origin for record in bus.ledger.open.values() if needs_operator(record))
+    waiting = Counter(record.node or record.route.origin for record in bus.ledger.open.values())
+    needing = Counter(
+        record.node or record.route.origin for record in bus.ledger.open.values() if record.needs_operator
+    )
     ranked = sorted(among, key=lambda n: (n.name not in running, not needing[n.name], not waiting[n.name], n.name))
     shown = sorted(ranked[page * _NODES :][:_NODES], key=lambda node: (_organization(node).casefold(), node.name))
     scanned, rows = live.scan(), []

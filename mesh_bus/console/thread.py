@@ -9,10 +9,10 @@ from typing import Any
 from mesh_bus.config.home import Home
 from mesh_bus.console.cards import card
 from mesh_bus.console.live_home import LiveHome
-from mesh_bus.journal.chain import Event
+from mesh_bus.journal import events
+from mesh_bus.journal.events import Event
 from mesh_bus.reports import views
 from mesh_bus.reports.diffs import session_diff
-from mesh_bus.reports.event_text import tells
 from mesh_bus.sessions.secrets import scrub
 
 _MEMOS = 30
@@ -29,35 +29,38 @@ def timeline(live: LiveHome, query: Mapping[str, str]) -> dict[str, Any]:
     at = next(n for n, record in enumerate(records) if record.id == chosen.id)
     start, memos = max(min(at - _MEMOS // 2, len(records) - _MEMOS), 0), []
     for record in records[start : start + _MEMOS]:
-        own = [line for line in lines if line["memo"] == record.id]
+        own = [line for line in lines if line.memo == record.id]
         # The one that was asked for is shown whole: an approval is for all of it.
         shown = card(live, record, bus.byte_limit(None) if record.id == chosen.id else 20_000)
-        shown["lines"] = [line for line in own if tells(line) and line["event"] != "spent"][-_STEPS:]
-        shown["sessions"] = [_session(live, line, own) for line in own if line["event"] == "session_started"][-_MEMOS:]
+        shown["lines"] = [line for line in own if not (line.is_bookkeeping or isinstance(line, events.Spent))][-_STEPS:]
+        starts = [line for line in own if isinstance(line, events.SessionStarted)]
+        shown["sessions"] = [_session(live, started, own) for started in starts[-_MEMOS:]]
         memos.append(shown)
-    return {"cards": memos, "subject": records[0].subject, "total": len(records), "cost": _cost(lines)}
+    return {"cards": memos, "subject": records[0].headers.subject, "total": len(records), "cost": _cost(lines)}
 
 
 def _cost(lines: Sequence[Event]) -> dict[str, Any]:
-    spent = [line for line in lines if line["event"] == "spent"]
-    priced = [line["usd"] for line in spent if line["usd"] is not None]
+    spent = [line for line in lines if isinstance(line, events.Spent)]
+    priced = [line.usd for line in spent if line.usd is not None]
     return {
         "usd": None if spent and not priced else sum(priced),
-        "tokens": sum(line["tokens"] for line in spent),
-        "unpriced_tokens": sum(line["tokens"] for line in spent if line["usd"] is None),
+        "tokens": sum(line.tokens for line in spent),
+        "unpriced_tokens": sum(line.tokens for line in spent if line.usd is None),
     }
 
 
-def _session(live: LiveHome, started: Event, lines: Sequence[Event]) -> dict[str, Any]:
-    session = started["session"]
-    own = [line for line in lines if line.get("session") == session]
-    ended = next((line for line in own if line["event"] == "session_ended"), {})
+def _session(live: LiveHome, started: events.SessionStarted, lines: Sequence[Event]) -> dict[str, Any]:
+    session = started.session
+    ended = next((line for line in lines if isinstance(line, events.SessionEnded) and line.session == session), None)
+    spent = [line for line in lines if isinstance(line, events.Spent) and line.session == session]
     diff = scrub(live.bus.config.mesh, session_diff(live.home, session)).splitlines()
     return {
-        **{key: started[key] for key in ("session", "agent", "authority")},
-        "ending": ended.get("ending"),
-        "changed": ended.get("changed", []),
-        "cost": _cost(own),
+        "session": session,
+        "agent": started.agent,
+        "authority": started.authority,
+        "ending": ended and ended.ending,
+        "changed": (ended and ended.changed) or [],
+        "cost": _cost(spent),
         "steps": _transcript(live.home, session),
         "diff": [line[:_STEP_TEXT] for line in diff[:_DIFF_LINES]],
         "diff_cut": len(diff) > _DIFF_LINES,

@@ -11,20 +11,17 @@ from loguru import logger
 
 from mesh_bus.config.home import Home
 from mesh_bus.config.live import LiveConfig
-from mesh_bus.daemon import log, readiness
+from mesh_bus.daemon import log, readiness, schedules
 from mesh_bus.daemon.chores import Chores
 from mesh_bus.daemon.jobs import Jobs
 from mesh_bus.daemon.pending import PendingFiles
 from mesh_bus.daemon.watcher import Notice
-from mesh_bus.delivery import claims, config_changes, learn, losses, route
+from mesh_bus.delivery import claims, config_changes, learn, losses, post
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.dispatch import aside, oversight
 from mesh_bus.errors import Damaged, MeshError
 from mesh_bus.journal import presence
 from mesh_bus.link.switch import Switch
-from mesh_bus.memos import files
-from mesh_bus.operations import schedules
-from mesh_bus.operations.questions import asks
 from mesh_bus.reports.verify import check_at_start
 from mesh_bus.sandbox.processes import end_sessions
 
@@ -57,7 +54,7 @@ class Daemon:
         self.bus, self.once = Bus(config, clock), once
         self.bus.store.drop_torn()
         self.notices: SimpleQueue[Notice] = SimpleQueue()  # safe to add to from a signal handler
-        self.pending = PendingFiles(self.bus, self.notices.put)
+        self.pending = PendingFiles(self.bus, self.notices.put, once=once)
         self.jobs = Jobs(self.bus, self.wake, once=once)
         self.chores = Chores(self.bus, once=once)
         self.link = Switch(self.bus, self.wake, lambda: self._new_config or self.live.changed(), once=once)
@@ -107,7 +104,7 @@ class Daemon:
     @property
     def is_idle(self) -> bool:
         """Whether another step would find nothing to do, until a file changes or a timer is due."""
-        return not (self.pending.settling() or self.jobs.busy or self._moved)
+        return not (self.pending.settling() or self.jobs.busy or self.jobs.awaits_git or self._moved)
 
     def _step_or_recover(self) -> None:
         try:
@@ -140,10 +137,12 @@ class Daemon:
             touched, bus.ledger.touched = bus.ledger.touched, set()
             records = [bus.ledger.open[memo] for memo in touched if memo in bus.ledger.open]
             oversight.ask_to_place(bus, records)
-            if not touched.isdisjoint(self.pending.questions.asking) or any(map(asks, records)):
+            if not touched.isdisjoint(self.pending.questions.asking) or any(
+                record.can_be_answered for record in records
+            ):
                 self._soon(self._tend_questions, GATHER)
-            waits = any(record.state == "waiting" and not record.delivered for record in records)
-            waits |= self.jobs.delayed or bool(bus.totals.landings)
+            waits = any(record.state == "waiting" and not record.route.delivered for record in records)
+            waits |= self.jobs.is_delayed or bool(bus.totals.landings)
             if waits or bus.totals.stuck or bus.totals.obstacles or bus.totals.resting or bus.totals.commits:
                 self._soon(self._poll, POLL)
         self._moved, self._seen = bus.store.position.seq != self._seen, bus.store.position.seq
@@ -191,8 +190,8 @@ class Daemon:
             if not self.pending.watch(self.live.folders(), anew=anew):
                 self._soon(self._sweep, POLL)
             self.pending.sweep()
-            for record in [record for record in bus.ledger.open.values() if record.aside]:
-                aside.mind_loss(bus, record)
+            for record in [record for record in bus.ledger.open.values() if record.change.aside]:
+                aside.notice_loss(bus, record)
         if self._new_config:
             logger.info("Watching {} nodes for {}.", len(bus.config.registry.nodes), bus.home.root)
             for problem in bus.config.problems:
@@ -208,10 +207,10 @@ class Daemon:
         bus, absent = self.bus, self.pending.absent
         with bus.transaction():
             learn.learn_nodes(bus)
-            waiting = [r for r in bus.ledger.open.values() if r.state == "waiting" and not r.delivered]
+            waiting = [r for r in bus.ledger.open.values() if r.state == "waiting" and not r.route.delivered]
             for record in waiting:
-                if not (record.node and bus.trouble(record.node)) and files.stamp(record.path) == record.stamp:
-                    route.route_again(bus, record)
+                if not (record.node and bus.trouble(record.node)) and bus.file_is_as_journalled(record):
+                    post.route_again(bus, record)
             if not all(map(bus.trouble, absent)):
                 self._soon(self._sweep, 0)
         if absent or waiting:

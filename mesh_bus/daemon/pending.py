@@ -2,15 +2,18 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from loguru import logger
 
 from mesh_bus import disk
-from mesh_bus.daemon.watcher import Tell, Watcher
-from mesh_bus.delivery import folders, moves
+from mesh_bus.daemon import pipeline
+from mesh_bus.daemon.git_questions import GitQuestions
+from mesh_bus.daemon.watcher import Notice, Tell, Watcher
+from mesh_bus.delivery import folders, moves, tracked
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.intake import Intake, is_current
+from mesh_bus.delivery.intake import Intake
 from mesh_bus.errors import MeshError
 from mesh_bus.memos import files
 from mesh_bus.operations.questions import Questions
@@ -20,7 +23,7 @@ _AFTER_A_FAILURE = 10.0  # seconds
 
 
 class PendingFiles:
-    def __init__(self, bus: Bus, tell: Tell) -> None:
+    def __init__(self, bus: Bus, tell: Tell, *, once: bool) -> None:
         self.bus = bus
         self.watcher = Watcher(tell)
         self.questions = Questions(bus)
@@ -28,6 +31,7 @@ class PendingFiles:
         self.later: dict[str, tuple[float, files.Incomplete]] = {}
         self.absent: set[str] = set()  # nodes whose folders cannot be used
         self._again: set[str] = set()
+        self._git = GitQuestions(partial(tracked.ask_git, bus), lambda: tell(Notice("")), once=once)
 
     def notice(self, path: str, *, renamed_in: bool) -> None:
         if files.is_memo(os.path.basename(path)) and (self.bus.folder_of(path) or self.questions.has(path)):
@@ -50,17 +54,20 @@ class PendingFiles:
             self._again.add(path)
         if not self.due:
             return False
+        batch = list(islice(self.due, BATCH))
+        memo_files = (self.questions.memo_file(path) if self.questions.has(path) else path for path in batch)
+        from_git = self._git.answers(tracked.nodes_to_ask(self.bus, memo_files))
         with self.bus.transaction():
-            intake = Intake(self.bus)
-            for path in list(islice(self.due, BATCH)):
+            intake = Intake(self.bus, from_git)
+            for path in batch:
                 at_once, again = self.due.pop(path), path in self._again
                 self._again.discard(path)
                 try:
                     if self.questions.has(path):
                         answers = True
-                        self.questions.look(path, at_once=at_once)
+                        self.questions.look(intake, path, at_once=at_once)
                     else:
-                        intake.look(path, at_once=at_once, again=again)
+                        pipeline.take_in(self.bus, intake, path, at_once=at_once, again=again)
                 except files.Incomplete as wait:
                     self.later[path] = now + wait.seconds, wait
                 except (OSError, MeshError) as error:  # one bad file stops nothing else
@@ -90,7 +97,7 @@ class PendingFiles:
             disk.sweep_drafts(place)
         found = (f"{folder}/{name}" for folder in usable for name in folders.names_in(folder) if files.is_memo(name))
         fresh = sorted((path for path in found if path not in bus.ledger.by_path), key=_age)
-        changed = [r.path for r in bus.ledger.open.values() if not is_current(r, files.stamp(r.path))]
+        changed = [r.file.path for r in bus.ledger.open.values() if not r.has_read(files.stamp(r.file.path))]
         for path in (*fresh, *changed, *self.questions.paths()):
             self.due.setdefault(path, False)
 

@@ -17,7 +17,7 @@ _OPERATORS = ("kept", "protected")  # in a session's folder of format 1: they ma
 def drop_void_session(bus: Bus, memo: str) -> None:
     """An outage makes any number of sessions that get no reply, so each is kept only until the memo's next one."""
     with bus.store.lock:
-        session = bus.ledger.get(memo).void_session
+        session = bus.ledger.get(memo).progress.void_session
     if session:
         with suppress(OSError):  # `prune` takes what is left
             remove_tree(bus.home.session(session))
@@ -43,7 +43,9 @@ def prune(bus: Bus) -> None:
             for r in closed
             if datetime.fromisoformat(r.closed_at).timestamp() > now - days.get(r.node or "", usual) * _DAY
         ]
-        needed = {name for record in (*wanted, *bus.ledger.open.values()) for name in (record.id, *record.sessions)}
+        needed = {
+            name for record in (*wanted, *bus.ledger.open.values()) for name in (record.id, *record.progress.sessions)
+        }
         needed |= {*bus.totals.running, *bus.totals.commits, *bus.totals.landings}
         # Out of the way under the journal's lock, so that a memo which is reopened meanwhile has all or nothing.
         going = [_set_apart(bus, folder) for folder in old if folder.name not in needed]

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mesh_bus.config.load import Config
+from mesh_bus.config.registry import Node
 from mesh_bus.delivery import claims, folders, moves
 from mesh_bus.delivery.folders import Folder
+from mesh_bus.journal.events import Event
 from mesh_bus.journal.ledger import Ledger
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import Store
 from mesh_bus.journal.totals import Totals
+from mesh_bus.memos import files
 from mesh_bus.routing.decide import Router
 
 
@@ -54,6 +57,10 @@ class Bus:
             yield
             self.move_files()
 
+    def note(self, record: Record, event: Event) -> None:
+        """Journal something about a memo that leaves its state as it is."""
+        self.store.record(event, record.id, record.node)
+
     def move_files(self) -> None:
         self.store.flush()
         moves.finish(self.store)
@@ -61,23 +68,34 @@ class Bus:
     def folder_of(self, path: str) -> Folder | None:
         return self.folders.get(os.path.dirname(path))
 
+    def file_is_as_journalled(self, record: Record) -> bool:
+        return files.stamp(record.file.path) == record.file.stamp
+
+    def memos_of(self, node: str) -> str:
+        return f"{self.config.registry.nodes[node].path}/memos"
+
     def trouble(self, name: str) -> str:
         """Why a node's memos must wait, or nothing."""
+        registry = self.config.registry
+        if name in registry.remote:
+            return f"{name} lives on host {registry.remote[name].host}: do this there"
+        if name not in registry.nodes:
+            return f"{name} is not in the registry: put it back"
         if name not in self._troubles:
-            node, known = self.config.registry.nodes.get(name), self.totals.nodes.get(name)
-            if remote := self.config.registry.remote.get(name):
-                return f"{name} lives on host {remote.host}: do this there"
-            if node is None:
-                return f"{name} is not in the registry: put it back"
-            learned = known is not None and known["path"] == str(node.path)
-            unseen = "" if learned else f"The bus has not looked into {name} yet"
-            self._troubles[name] = folders.trouble(node, known=learned) or claims.rival(self.home, node) or unseen
+            self._troubles[name] = self._look_for_trouble(registry.nodes[name])
         return self._troubles[name]
+
+    def _look_for_trouble(self, node: Node) -> str:
+        known = self.totals.nodes.get(node.name)
+        is_learned = known is not None and known["path"] == str(node.path)
+        if trouble := folders.trouble(node, known=is_learned) or claims.rival(self.home, node):
+            return trouble
+        return "" if is_learned else f"The bus has not looked into {node.name} yet"
 
     def byte_limit(self, node: str | None) -> int:
         return (self.config.limits(node) if node else self.config.mesh.limits).memo_bytes
 
     def crossings(self, record: Record) -> set[frozenset[str]]:
         """The pairs of nodes that the operator has let write to each other in a memo's thread."""
-        thread = self.ledger.thread(record.thread) if record.thread != record.id or record.crossed else []
-        return {frozenset((r.sender, r.node)) for r in thread if r.crossed and r.sender and r.node}
+        thread = self.ledger.thread(record.thread) if record.thread != record.id or record.route.crossed else []
+        return {frozenset((r.sender, r.node)) for r in thread if r.route.crossed and r.sender and r.node}

@@ -7,6 +7,7 @@ from contextlib import suppress
 from mesh_bus import disk
 from mesh_bus.config.load import Config
 from mesh_bus.delivery.bus import Bus
+from mesh_bus.journal import events
 
 _FILES = ("mesh", "registry", "routes")
 _NOTED = "config/noted"  # in .run/: a digest of the files and the settings, when they last agreed
@@ -23,7 +24,7 @@ def note(bus: Bus) -> None:
     now, before = _settings(config), bus.totals.settings
     if changed := [key for key in now | before if now.get(key) != before.get(key)]:
         was = {key: before[key] for key in changed if key in before}
-        bus.store.record("config_changed", settings={key: now.get(key) for key in changed}, before=was)
+        bus.store.record(events.ConfigChanged(settings={key: now.get(key) for key in changed}, before=was))
     with suppress(OSError):
         noted.parent.mkdir(exist_ok=True)
         disk.replace(noted, _digest(bus))

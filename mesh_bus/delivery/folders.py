@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
-from mesh_bus.routing.decide import Origin
+from mesh_bus.routing.decision import Origin
 
 _PARTS = ("incoming", "outgoing", "archive", "rejected")
 

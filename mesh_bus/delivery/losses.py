@@ -6,11 +6,10 @@ from contextlib import suppress
 from loguru import logger
 
 from mesh_bus.config.registry import Node
-from mesh_bus.delivery import claims, folders, learn
+from mesh_bus.delivery import claims, folders, learn, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.intake import Intake
-from mesh_bus.delivery.transitions import restate
-from mesh_bus.journal import chain
+from mesh_bus.journal import chain, events
 from mesh_bus.journal.chain import START
 from mesh_bus.memos import files
 
@@ -42,11 +41,11 @@ def hold_everything(
     """Pauses, stops and spend may be among what was lost, so the mesh is paused too. Returns what to tell of it."""
     remedy = "Look through `mesh-bus list`, approve or reject each memo, and then `mesh-bus resume`"
     problem = f"{cause}. So the mesh is paused, and each open memo needs an approval. {remedy}."
-    bus.store.record("paused", by="mesh-bus", problem=problem)
-    inbox, intake = str(bus.config.inbox), Intake(bus)
+    bus.store.record(events.Paused(by="mesh-bus", problem=problem))
+    inbox, intake = str(bus.config.inbox), Intake(bus, tracked={})
     for name in filter(files.is_memo, folders.names_in(inbox)):
         with suppress(files.Incomplete):
-            intake.look(f"{inbox}/{name}", at_once=True)
+            intake.catch_up(f"{inbox}/{name}", again=False)
     _hold(bus, None, why)
     for node in bus.config.registry.nodes.values():
         if not bus.trouble(node.name):
@@ -58,7 +57,7 @@ def _hold(bus: Bus, nodes: Collection[str] | None, why: str) -> None:
     """Void the approvals of the open memos of these nodes, or of all, and take their unread files for backlog."""
     for record in list(bus.ledger.open.values()):
         if (nodes is None or record.node in nodes) and not record.away and record.state != "running":
-            restate(bus, record, "doubted", unasked=why, approval=None, granted=False)
+            transitions.doubt(bus, record, why)
     for name in bus.config.registry.nodes if nodes is None else nodes:
         if not bus.trouble(name):
             learn.learn_again(bus, bus.config.registry.nodes[name])

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mesh_bus import disk
+from mesh_bus.config.load import Config
 from mesh_bus.delivery import folders
-from mesh_bus.journal.record import Record
+from mesh_bus.journal import events
+from mesh_bus.journal.record import File, Record
 from mesh_bus.journal.store import Store
-from mesh_bus.journal.totals import Move
+from mesh_bus.journal.values import Move
 from mesh_bus.memos import files
 from mesh_bus.sandbox import protected
 
@@ -26,23 +28,30 @@ class Staged(NamedTuple):
     to: str
     linked: str = ""  # the sha of its bytes, if it is only a second name for the file that it replaces
 
-    def facts(self, memo: str, replaces: tuple[str, str] | None = None) -> dict[str, object]:
-        """For the journal line that makes this the file of a memo, perhaps in place of a path with a stamp."""
+    def promise(self, event: events.WithFile, memo: str, replacing: "File | Stamped | None" = None) -> None:
+        """Have a journal line make this the file of a memo, in place of the file that it is `replacing`, if any."""
         move = Move(memo=memo, part=self.part, to=self.to)
-        if replaces:
-            move["remove"], move["stamp"] = replaces
+        if replacing and replacing.path:
+            move["remove"], move["stamp"] = replacing.path, replacing.stamp
         if self.linked:
             move["linked"] = self.linked
-        return {"path": self.to, "stamp": self.stamp, "move": move}
+        event.path, event.stamp, event.move = self.to, self.stamp, move
+
+
+class Stamped(NamedTuple):
+    path: str
+    stamp: str
 
 
 def free_name(store: Store, wanted: str) -> str:
     """A path that neither a file, an open memo nor a promised move has."""
-    ledger, (folder, name) = store.ledger, os.path.split(wanted)
+    ledger = store.ledger
+    folder, name = os.path.split(wanted)
     if protected.fold(name) in protected.ANYWHERE:  # a person's own CLI would obey a memo called CLAUDE.md
         wanted = f"{folder}/MEMO-{name}"
-    archived = "/archive" in wanted and {move.get("to") for move in ledger.totals.moves}
-    return files.free_name(wanted, lambda path: path in ledger.by_path or path in (archived or ()))
+    # A closed memo is not in `by_path`, so only its promised move says that its name in the archive is taken.
+    promised = {move.get("to") for move in ledger.totals.moves} if "/archive" in wanted else set()
+    return files.free_name(wanted, lambda path: path in ledger.by_path or path in promised)
 
 
 def stage(
@@ -56,16 +65,30 @@ def stage(
     for folder in {beside, os.path.dirname(to)}:
         folders.make(folder)
     part = f"{folders.scratch(beside)}/{files.SCRATCH}{os.urandom(6).hex()}.part"
-    if source and moving and files.link(source.path, source.stamp, part):
-        staged = Staged(part, source.stamp, to, source.sha)
+    if source and moving and files.link(source.file.path, source.file.stamp, part):
+        staged = Staged(part, source.file.stamp, to, source.file.sha)
     else:
         disk.write(part, data)
         with suppress(OSError):
             if source:
-                shutil.copymode(source.path, part)
+                shutil.copymode(source.file.path, part)
         staged = Staged(part, files.stamp(part) or "", to)
     store.rely_on(part)
     return staged
+
+
+def stage_in_inbox(store: Store, config: Config, name: str, data: bytes, source: Record | None = None) -> Staged:
+    """The same for a new file in the coordinator's inbox."""
+    inbox = str(config.inbox)
+    folders.make(inbox, config.home.root)
+    return stage(store, data, free_name(store, f"{inbox}/{name}"), inbox, source)
+
+
+def rewrite(store: Store, record: Record, data: bytes, event: "events.Progress | events.ChangeLost") -> None:
+    """Have a journal line give a memo's file new bytes."""
+    path = record.file.path
+    stage(store, data, path, os.path.dirname(path), record).promise(event, record.id, replacing=record.file)
+    event.sha = store.keep(data)
 
 
 def finish(store: Store) -> None:
@@ -84,16 +107,15 @@ def finish(store: Store) -> None:
     if len(left) < len(moves) or stuck != store.ledger.totals.stuck:
         disk.overlap(_discard, spent)
         disk.sync(filter(os.path.isdir, changed))
-        store.record("moved", left=left, stuck=stuck)
+        store.record(events.Moved(left=left, stuck=stuck))
 
 
 def _finish(store: Store, move: Move, spent: list[str]) -> set[str]:
     """Returns the folders that it changed, and adds to `spent` the files that are no longer needed."""
     part = move.get("part")
     if "remove" in move:
-        claimed = (
-            f"{folders.scratch(os.path.dirname(move['remove']))}/{files.SCRATCH}{move['memo']}-{move['stamp']}.old"
-        )
+        scratch = folders.scratch(os.path.dirname(move["remove"]))
+        claimed = f"{scratch}/{files.SCRATCH}{move['memo']}-{move['stamp']}.old"
         if files.claim(move["remove"], move["stamp"], claimed):
             if part or "to" not in move:
                 spent.append(claimed)
@@ -104,8 +126,8 @@ def _finish(store: Store, move: Move, spent: list[str]) -> set[str]:
             disk.replace(Path(part), store.copy(move["linked"]), durable=True)
     if part and (got := files.publish(part, move["to"])) != move["to"]:
         record = store.ledger.get(move["memo"])
-        if record.path == move["to"]:
-            store.record("renamed", record.id, record.node, path=got)
+        if record.file.path == move["to"]:
+            store.record(events.Renamed(path=got), record.id, record.node)
     return {os.path.dirname(path) for path in (move.get("remove"), move.get("to")) if path}
 
 

@@ -1,11 +1,12 @@
 """Threads: which memo answers which, and resuming the work that waited."""
 
+from mesh_bus.delivery import transitions
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.transitions import restate
 from mesh_bus.errors import Unreadable
+from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
 from mesh_bus.memos.memo import Memo, parse
-from mesh_bus.routing.decide import Decision
+from mesh_bus.routing.decision import Decision
 from mesh_bus.sessions.secrets import scrub
 
 _QUOTED = 20_000  # characters of a reply that go into the journal and the next prompt
@@ -13,34 +14,36 @@ _QUOTED = 20_000  # characters of a reply that go into the journal and the next 
 
 def join_if_reply(bus: Bus, record: Record, decision: Decision) -> bool:
     """Put a memo written by hand in the thread of the open memo whose subject it has after "Re:"."""
-    subject = record.subject.lower()
+    subject = record.headers.subject.lower()
     if record.thread != record.id or not decision.sender or not subject.startswith("re:"):
         return False
     recipients, topic = {route.node for route in decision.routes}, subject[3:].strip()
     for other in bus.ledger.open.values():
-        if other.node == decision.sender and other.delivered and other.sender in recipients:
-            if other.subject.lower() == topic and other.id != record.thread:
-                bus.store.record("joined", record.id, record.node, thread=other.thread)
+        if other.node == decision.sender and other.route.delivered and other.sender in recipients:
+            if other.headers.subject.lower() == topic and other.id != record.thread:
+                bus.note(record, events.Joined(thread=other.thread))
                 return True
     return False
 
 
 def _answered(bus: Bus, reply: Record, sender: str | None, node: str | None) -> list[Record]:
     """The memos that work in `node` waits for, and that this one replies to."""
-    if reply.thread == reply.id or reply.waiter or reply.waits:  # one that waits is a question back: worked first
+    if (
+        reply.thread == reply.id or reply.replies.waiter or reply.link.waits
+    ):  # one that waits is a question back: worked first
         return []
-    asked = (r for r in bus.ledger.thread(reply.thread) if r.waiter and r.delivered and r.sender == node)
+    asked = (r for r in bus.ledger.thread(reply.thread) if r.replies.waiter and r.route.delivered and r.sender == node)
     return [r for r in asked if r.node == sender and _waiter(bus, r)]
 
 
 def _waiter(bus: Bus, record: Record) -> Record | None:
-    waiter = bus.ledger.open.get(record.waiter)
-    return waiter if waiter and record.id in waiter.awaits else None
+    waiter = bus.ledger.open.get(record.replies.waiter)
+    return waiter if waiter and record.id in waiter.replies.awaits else None
 
 
 def only_answers(bus: Bus, reply: Record, memo: Memo, node: str) -> bool:
     """Whether a memo resumes waiting work and asks for nothing, so that it needs no session of its own."""
-    if not _answered(bus, reply, reply.sender if reply.via else reply.origin, node):
+    if not _answered(bus, reply, reply.sender if reply.link.via else reply.route.origin, node):
         return False
     from mesh_bus.memos.actions import actions
 
@@ -49,24 +52,26 @@ def only_answers(bus: Bus, reply: Record, memo: Memo, node: str) -> bool:
 
 def answer(bus: Bus, reply: Record, memo: Memo) -> None:
     for asked in _answered(bus, reply, reply.sender, reply.node):
-        _resume(bus, asked, f'{reply.sender} replied to your memo "{asked.subject}":\n{memo.text}')
+        _resume(bus, asked, f'{reply.sender} replied to your memo "{asked.headers.subject}":\n{memo.text}')
 
 
 def await_too(bus: Bus, record: Record, copy: str) -> None:
     """Work that waits for a memo with several recipients waits for each of them."""
     if waiter := _waiter(bus, record):
-        bus.store.record("awaited", copy, bus.ledger.open[copy].node, waiter=waiter.id)
-        restate(bus, waiter, awaits=[*waiter.awaits, copy])
+        bus.note(bus.ledger.open[copy], events.Awaited(waiter=waiter.id))
+        transitions.await_too(bus, waiter, copy)
 
 
 def closed(bus: Bus, record: Record) -> None:
     if not (waiter := _waiter(bus, record)):
         return
-    message = f'Your memo "{record.subject}" was {record.state}.'
+    message = f'Your memo "{record.headers.subject}" was {record.state}.'
     if record.state == "done" and record.node and waiter.node:
-        withheld = record.away and record.notes is None
+        withheld = record.away and record.link.notes is None
         if not withheld and bus.router.may_write(record.node, waiter.node, bus.crossings(record)):
-            message += f" The Completion Notes of {record.node}:\n{record.notes or notes_of(bus, record) or '(none)'}"
+            message += (
+                f" The Completion Notes of {record.node}:\n{record.link.notes or notes_of(bus, record) or '(none)'}"
+            )
         else:
             message += " Its Completion Notes may not leave their organization."
     _resume(bus, record, message)
@@ -76,13 +81,11 @@ def notes_of(bus: Bus, record: Record) -> str:
     from mesh_bus.memos.actions import notes
 
     try:
-        return notes(parse(bus.store.copy(record.sha)).text) if record.sha else ""
+        return notes(parse(bus.store.copy(record.file.sha)).text) if record.file.sha else ""
     except Unreadable:
         return ""
 
 
 def _resume(bus: Bus, asked: Record, message: str) -> None:
     if waiter := _waiter(bus, asked):
-        awaits = [memo for memo in waiter.awaits if memo != asked.id]
-        handover = [*waiter.handover, scrub(bus.config.mesh, message)[:_QUOTED]]
-        restate(bus, waiter, "replied", awaits=awaits, handover=handover)
+        transitions.take_reply(bus, waiter, asked.id, scrub(bus.config.mesh, message)[:_QUOTED])

@@ -17,7 +17,7 @@ from mesh_bus.errors import MeshError
 from mesh_bus.git.commit import commit_only
 from mesh_bus.git.run import git
 from mesh_bus.journal import chain
-from mesh_bus.journal.chain import Event
+from mesh_bus.journal.events import Event
 from mesh_bus.journal.store import Store
 from mesh_bus.memos.compose import compose
 from mesh_bus.operations import setup
@@ -114,13 +114,13 @@ def _watch(home: Home, daemon: spawn.Process, show: Callable[[Event], None]) -> 
 
 def _conclude(home: Home, say: Callable[[str], None]) -> None:
     records = Store(home).ledger.every()
-    work = next(record for record in records if record.subject == "Add a redirect")
-    held = next(record for record in records if record.subject == "Our price list")
+    work = next(record for record in records if record.headers.subject == "Add a redirect")
+    held = next(record for record in records if record.headers.subject == "Our price list")
     if work.state != "done":
         raise MeshError(f"The memo is {work.state}: {work.reason} See `mesh-bus explain {work.id} --home {home.root}`.")
     say(f"\nOne memo was worked and archived; the other is {held.state} at the organization boundary.")
     say(f"The audit verifies ({verify(home).lines} lines). Where to look:\n")
-    say(f"  cat {work.path}")
+    say(f"  cat {work.file.path}")
     say(f"  git -C {home.root / 'projects/harbor-infra'} log --stat")
     for words in ("list --all", f"explain {work.id}", f"diff {work.id}", "audit verify"):
         say(f"  {sys.argv[0] if sys.argv[0].endswith('mesh-bus') else 'mesh-bus'} {words} --home {home.root}")

@@ -18,15 +18,17 @@ from mesh_bus.changes.merging import catch_up
 from mesh_bus.changes.plan import Landing, Plan, keep_contents, next_number, plan, remark
 from mesh_bus.changes.versions import Moved, Step, Version
 from mesh_bus.config.registry import Node
-from mesh_bus.delivery import route
+from mesh_bus.delivery import archive, transitions
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.transitions import restate
-from mesh_bus.dispatch import aside, settle
+from mesh_bus.dispatch import aside, repos, settle
+from mesh_bus.dispatch.repos import NodeRepo
 from mesh_bus.errors import MeshError
+from mesh_bus.journal import events, holds
+from mesh_bus.journal.holds import Hold, Holds, Kind
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
-from mesh_bus.journal.totals import Commit
-from mesh_bus.memos import files
+from mesh_bus.journal.totals import NO_AGENT
+from mesh_bus.journal.values import Commit
 from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.nodes.progress import Progress
 from mesh_bus.sessions import checks, rule_changes
@@ -41,7 +43,7 @@ _SHOWN = 100_000  # characters of a diff that go into the journal
 class _SetBack(Exception):
     """The change cannot land as it is."""
 
-    def __init__(self, kind: str, why: str, output: str = "") -> None:
+    def __init__(self, kind: Kind[[str]], why: str, output: str = "") -> None:
         self.kind, self.why, self.output = kind, why, output
 
 
@@ -58,85 +60,101 @@ def change_of(bus: Bus, node: Node, memo: str) -> Change:
     return open_change(bus.config, node, bus.home.change(memo))
 
 
-def land(bus: Bus, memo: str, stop: threading.Event | None) -> None:
+def land(bus: Bus, name: str, memo: str, stop: threading.Event | None) -> None:
     """With no `stop` this is a command, which leaves to the daemon a landing that needs the checks to run again."""
     for tries_left in reversed(range(_TRIES)):
+        if not (record := bus.ledger.open.get(memo)) or not record.is_finished:
+            return
+        repo = repos.of_node(bus, name)
         with bus.transaction():
-            record = bus.ledger.open.get(memo)
-            if not record or not _is_due(bus, record) or not aside.may_go_on(bus, record) or not record.is_finished:
+            record = bus.ledger.get(memo)
+            if not _may_land(bus, record, name, repo):
                 return
-            node, asked = bus.config.registry.nodes[record.node or ""], record.asked
+            node, asked = bus.config.registry.nodes[name], record.request.asked
         try:
-            _try(bus, record, node, stop)
+            _try(bus, record, node, asked, stop)
         except (TakenBack, Moved) as error:
             cause = error.cause if isinstance(error, TakenBack) else error
             if tries_left and (cause is None or isinstance(cause, Moved)):
                 continue
-            _hold(bus, memo, None, "failed", f"Its change could not land, and none of it is in the node ({cause})")
+            _hold_as_failed(bus, memo, None, cause)
         except _SetBack as setback:
             _send_back(bus, memo, asked, setback)
         except (OSError, MeshError) as error:
             with bus.transaction():
                 if memo in bus.totals.landings:
                     raise
-            _hold(bus, memo, asked, "failed", f"Its change could not land, and none of it is in the node ({error})")
+            _hold_as_failed(bus, memo, asked, error)
         return
 
 
-def _is_due(bus: Bus, record: Record) -> bool:
-    is_as_journalled = record.id not in bus.totals.stuck and files.stamp(record.path) == record.stamp
-    return record.is_finished and record.queued and record.state == "waiting" and is_as_journalled
+def _may_land(bus: Bus, record: Record, node: str, repo: NodeRepo) -> bool:
+    is_due = record.is_finished and record.leash.queued and record.state == "waiting" and record.node == node
+    if not is_due or record.id in bus.totals.stuck or not bus.file_is_as_journalled(record):
+        return False
+    return aside.may_go_on(bus, record, repo) and record.is_finished  # no longer, if its change turned out to be lost
 
 
-def _try(bus: Bus, record: Record, node: Node, stop: threading.Event | None) -> None:
-    config, asked, change = bus.config, record.asked, change_of(bus, node, record.id)
-    if not change:
-        _begin_unless_begun(change, record)
-    change.facts.branch = record.branch if record.aside else change.facts.branch
-    _take_draft(bus, record, change)
-    origins.trace(change)
-    if catch_up(change) or any(clash.blocks for clash in change.facts.clashes.values()):
-        raise _SetBack("clash", f"Its edits clash with yours in {some(sorted(change.facts.clashes))}")
-    if config.policy(node.name).checks and change.facts.checked != checks.fingerprint(config, node, change):
-        if stop is None:
-            return
-        failure = checks.failed_check(config, node, change, bus.home.checks_marker(record.id), stop)
-        if stop.is_set():
-            return
-        if failure:
-            raise _SetBack(
-                "gate", f"On the node as it now is, {failure.what}", NodeSecrets.of(change).hide(failure.output)
-            )
-        change.facts.checked = checks.fingerprint(config, node, change)
-        change.save()
-        raise Moved("the node changed while the checks ran")  # it may have, so begin again
-
-    survey(config, node, change)
-    entry = Progress(record.subject, record.summary, record.finished or "mesh-bus", today(bus))
-    own = in_place.untouched(change, record.work)
-    planned = plan(change, next_number(change.folder), entry, own, mixed=sorted(record.work.keys() - set(own)))
-    if why := _needs_approval(bus, record, change, planned):
-        text = planned.landing.shown.text(change.contents, planned.private)[: 2 * _SHOWN]
-        text = without_secrets(NodeSecrets.of(change).hide(scrub(config.mesh, text)))[:_SHOWN]
-        rest = f"\n[Cut here. `mesh-bus diff {record.id}` shows all of it.]" if len(text) >= _SHOWN else ""
-        _hold(bus, record.id, asked, "land", why, detail=text + rest, shown=planned.fingerprint(change))
+def _try(bus: Bus, record: Record, node: Node, asked: int, stop: threading.Event | None) -> None:
+    """`asked` tells whether the operator has done anything to the memo since it was found ready."""
+    change = _merged(bus, record, node)
+    if not _passes_checks(bus, record, node, change, stop):
+        return
+    survey(bus.config, node, change)
+    entry = Progress(record.headers.subject, record.change.summary, record.change.finished or NO_AGENT, today(bus))
+    own = in_place.untouched(change, record.change.work)
+    planned = plan(change, next_number(change.folder), entry, own, mixed=sorted(record.change.work.keys() - set(own)))
+    if concerns := _concerns(bus, record, change, planned):
+        _ask_to_land(bus, record.id, asked, change, planned, concerns)
         return
     planned.landing.remark = remark(planned.landing, planned.no_commit)
     keep_contents(change, planned.landing)
+    repo = repos.of_node(bus, node.name)
     with bus.transaction():
         record = bus.ledger.get(record.id)
-        if record.asked != asked or not _is_due(bus, record) or not aside.may_go_on(bus, record):
+        if record.request.asked != asked or not _may_land(bus, record, node.name, repo):
             return
-        facts = {"state": "running", "reason": "Its change is landing.", "queued": False}
-        bus.store.record("landing", record.id, node.name, landing=planned.landing.number, **facts)
+        transitions.start_landing(bus, record, node.name, planned.landing.number)
     carry_out(bus, record.id, change, planned.landing)
+
+
+def _merged(bus: Bus, record: Record, node: Node) -> Change:
+    """The memo's change, with what the operator has done meanwhile."""
+    change = change_of(bus, node, record.id)
+    if not change:
+        _begin_unless_begun(change)
+    if record.change.aside:
+        change.facts.branch = record.change.branch
+    _take_draft(bus, record, change)
+    origins.trace(change)
+    if catch_up(change) or any(clash.blocks for clash in change.facts.clashes.values()):
+        raise _SetBack(holds.clash, f"Its edits clash with yours in {some(sorted(change.facts.clashes))}")
+    return change
+
+
+def _passes_checks(bus: Bus, record: Record, node: Node, change: Change, stop: threading.Event | None) -> bool:
+    """Whether the checks have passed on this very change. False: they cannot run now. If they run, this raises."""
+    config = bus.config
+    if not config.policy(node.name).checks or change.facts.checked == checks.fingerprint(config, node, change):
+        return True
+    if stop is None:
+        return False
+    failure = checks.failed_check(config, node, change, bus.home.checks_marker(record.id), stop)
+    if stop.is_set():
+        return False
+    if failure:
+        output = NodeSecrets.of(change).hide(failure.output)
+        raise _SetBack(holds.gate, f"On the node as it now is, {failure.what}", output)
+    change.facts.checked = checks.fingerprint(config, node, change)
+    change.save()
+    raise Moved("the node changed while the checks ran")  # it may have, so begin again
 
 
 def today(bus: Bus) -> str:
     return date.fromtimestamp(bus.store.clock()).isoformat()
 
 
-def _begin_unless_begun(change: Change, record: Record) -> None:
+def _begin_unless_begun(change: Change) -> None:
     """With no files of its own, a memo is archived on whichever branch the node is on."""
     prefix, was_saved = change.facts.prefix, change.is_saved
     begin(change)
@@ -146,11 +164,11 @@ def _begin_unless_begun(change: Change, record: Record) -> None:
 def _take_draft(bus: Bus, record: Record, change: Change) -> None:
     """A home of format 1 has the files of a rule change in its audit."""
     steps = []
-    for file in record.draft:
+    for file in record.change.draft:
         now, data = change.node().version(file["path"]), bus.store.copy(file["sha"])
         old = now and change.contents.data(now)
         if old != data and ("" if old is None else sha_of(old)) != file["replaces"]:
-            raise _SetBack("clash", f"{one_line(file['path'])} has changed since the diff was shown")
+            raise _SetBack(holds.clash, f"{one_line(file['path'])} has changed since the diff was shown")
         like = now or Version("file", 0o755 if data.startswith(b"#!") else 0o644)
         steps.append(Step(file["path"], now, change.contents.add(data, like)))
     for step in steps:
@@ -159,41 +177,59 @@ def _take_draft(bus: Bus, record: Record, change: Change) -> None:
         change.facts.checked = checks.fingerprint(bus.config, bus.config.registry.nodes[record.node or ""], change)
 
 
-def _needs_approval(bus: Bus, record: Record, change: Change, planned: Plan) -> str:
+def _concerns(bus: Bus, record: Record, change: Change, planned: Plan) -> list[str]:
+    """Why the landing needs an approval that it does not have."""
     shown = planned.landing.shown
-    reasons, names = list(planned.concerns), some(shown.files) or "folders"
-    if record.type.lower() == rule_changes.TYPE and shown.steps:
-        reasons.insert(0, f"A change to {names} is drafted")
+    concerns, names = list(planned.concerns), some(shown.files) or "folders"
+    if record.headers.type.lower() == rule_changes.TYPE and shown.steps:
+        concerns.insert(0, f"A change to {names} is drafted")
     elif bus.config.policy(record.node or "").land == "ask" and shown.steps:
-        reasons.append(f"Its change to {names} is ready, and {record.node} has `land: ask`")
-    if not reasons or record.draft or record.cleared == planned.fingerprint(change):
-        return ""
-    if record.cleared:
-        reasons.insert(0, "Its change is no longer the one that you approved")
-    return f"{'. '.join(reasons)}. Nothing has landed: `mesh-bus diff {record.id}` shows it"
+        concerns.append(f"Its change to {names} is ready, and {record.node} has `land: ask`")
+    if not concerns or record.change.draft or record.change.cleared == planned.fingerprint(change):
+        return []
+    if record.change.cleared:
+        concerns.insert(0, "Its change is no longer the one that you approved")
+    return concerns
 
 
-def _hold(bus: Bus, memo: str, asked: int | None, kind: str, why: str, **facts: object) -> None:
+def _ask_to_land(bus: Bus, memo: str, asked: int, change: Change, planned: Plan, concerns: list[str]) -> None:
+    text = planned.landing.shown.text(change.contents, planned.private)[: 2 * _SHOWN]
+    text = without_secrets(NodeSecrets.of(change).hide(scrub(bus.config.mesh, text)))[:_SHOWN]
+    if len(text) >= _SHOWN:
+        text += f"\n[Cut here. `mesh-bus diff {memo}` shows all of it.]"
+    hold, fingerprint = _fit_to_journal(bus, holds.land(memo, concerns)), planned.fingerprint(change)
     with bus.transaction():
-        if (record := bus.ledger.open.get(memo)) and asked in (None, record.asked):
-            restate(bus, record, holds={**record.holds, kind: scrub(bus.config.mesh, one_line(why, 900))}, **facts)
+        if record := _unless_decided(bus, memo, asked):
+            transitions.ask_to_land(bus, record, hold, text, fingerprint)
+
+
+def _hold_as_failed(bus: Bus, memo: str, asked: int | None, cause: BaseException | None) -> None:
+    hold = _fit_to_journal(bus, holds.failed(f"Its change could not land, and none of it is in the node ({cause})"))
+    with bus.transaction():
+        if record := _unless_decided(bus, memo, asked):
+            transitions.hold(bus, record, record.holds | Holds.of(hold))
+
+
+def _fit_to_journal(bus: Bus, hold: Hold) -> Hold:
+    """Its words may have any number of file names, or quote an error."""
+    return hold._replace(words=scrub(bus.config.mesh, one_line(hold.words, 900)))
+
+
+def _unless_decided(bus: Bus, memo: str, asked: int | None) -> Record | None:
+    """The memo, unless it was closed, edited or held while git and the checks ran."""
+    record = bus.ledger.open.get(memo)
+    return record if record and asked in (None, record.request.asked) else None
 
 
 def _send_back(bus: Bus, memo: str, asked: int, setback: _SetBack) -> None:
     """An agent gets a try. A task would only be run a second time, which needs the operator's word."""
+    message = f"You had finished, but nothing has landed. {setback.why}.\n{setback.output}".strip()
+    message = without_secrets(scrub(bus.config.mesh, message))
     with bus.transaction():
-        if (record := bus.ledger.open.get(memo)) and asked == record.asked:
-            message = scrub(
-                bus.config.mesh, f"You had finished, but nothing has landed. {setback.why}.\n{setback.output}".strip()
-            )
-            holds = {setback.kind: setback.why} if bus.config.task(record.type) or record.draft else {}
-            facts = {
-                "finished": "",
-                "draft": [],
-                "granted": False,
-                "handover": [*record.handover, without_secrets(message)],
-            }
-            restate(bus, record, "sent_back", problem=f"{setback.why}.", holds=holds, **facts)
+        if record := _unless_decided(bus, memo, asked):
+            has_no_agent = bus.config.task(record.headers.type) or record.change.draft
+            held = Holds.of(setback.kind(setback.why)) if has_no_agent else holds.NONE
+            transitions.send_back(bus, record, f"{setback.why}.", held, message)
 
 
 def finish_promised(bus: Bus, node: Node) -> None:
@@ -228,7 +264,7 @@ def carry_out(bus: Bus, memo: str, change: Change, landing: Landing) -> None:
     except OSError as error:
         with bus.transaction():
             if memo in bus.totals.landings and str(error) != bus.totals.landings[memo][2]:
-                bus.store.record("landing_delayed", memo, bus.totals.landings[memo][0], problem=str(error))
+                bus.store.record(events.LandingDelayed(problem=str(error)), memo, bus.totals.landings[memo][0])
         raise
 
 
@@ -236,46 +272,49 @@ def _fail(bus: Bus, memo: str, problem: str) -> None:
     with bus.transaction():
         record = bus.ledger.get(memo)
         if record.is_finished and record.state == "running":
-            restate(bus, record, "landing_failed", problem=problem)
+            transitions.fail_landing(bus, record, problem)
         else:
-            bus.store.record("landing_failed", memo, record.node, problem=problem)
+            bus.note(record, events.LandingFailed(problem=problem))  # of an undo
 
 
 def _landed(bus: Bus, record: Record, landing: Landing) -> None:
-    node, agent = record.node or "", record.finished or "mesh-bus"
-    root, inbox_path = bus.config.registry.nodes[node].path, record.path
+    node, agent = record.node or "", record.change.finished or NO_AGENT
+    root, inbox_path = bus.config.registry.nodes[node].path, record.file.path
     settle.send(bus, record, node)
-    again = ", a second time, since its first change was lost" if record.lost else ""
+    again = ", a second time, since its first change was lost" if record.change.lost else ""
     said = f"Finished by {agent}{again}; the gate passed"
-    facts = {
-        "handover": [],
-        "aside": False,
-        "finished": "",
-        "summary": "",
-        "cleared": "",
-        "lost": False,
-        "work": {},
-        "draft": [],
-        "granted": False,
-    }
-    route.archive(bus, record, "done", f"{said}{landing.remark}.", None, **facts)
+    archived = events.Archived(
+        reason=f"{said}{landing.remark}.",
+        handover=[],
+        aside=False,
+        finished="",
+        summary="",
+        cleared="",
+        lost=False,
+        work={},
+        draft=[],
+        granted=False,
+    )
+    archive.archive(bus, record, archived)
     owed = Commit(
         files={},
-        memo_paths=[os.path.relpath(path, root) for path in (inbox_path, record.path)],
+        memo_paths=[os.path.relpath(path, root) for path in (inbox_path, record.file.path)],
         message=f"Memo: {title(record)}\n\nMesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n",
         landing=landing.number,
         said=said,
     )
-    bus.store.record("landed", record.id, node, commit=owed, landed=landing.number, landed_in=node, undone=False)
+    bus.note(record, events.Landed(commit=owed, landed=landing.number, landed_in=node, undone=False))
 
 
 def _undone(bus: Bus, record: Record, landing: Landing) -> None:
     said = f"Undone by {landing.by}"
     message = f"Undo memo: {title(record)}\n\nMesh-Bus-Memo: {record.id}\n"
     owed = Commit(files={}, memo_paths=[], message=message, landing=landing.number, said=said)
-    facts = {"reason": f"{said}{landing.remark}."} if record.state == "done" else {}
-    bus.store.record("undone", record.id, record.node, by=landing.by, commit=owed, undone=True, **facts)
+    undone = events.Undone(by=landing.by, commit=owed, undone=True)
+    if record.state == "done":
+        undone.reason = f"{said}{landing.remark}."
+    bus.note(record, undone)
 
 
 def title(record: Record) -> str:
-    return one_line(record.subject or route.name_of(record), 60)
+    return one_line(record.headers.subject or record.name, 60)

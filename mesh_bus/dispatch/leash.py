@@ -1,26 +1,26 @@
-"""Whether a node may start a session now. What a single memo needs before it may run is in standing.py."""
+"""Whether a node may start a session now. What a single memo needs before it may run is in delivery/transitions.py."""
 
 import fcntl
-import hashlib
-import os
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from mesh_bus import disk
-from mesh_bus.adapters.contract import Unavailable
-from mesh_bus.config.agents import Agent
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.dispatch import outages
-from mesh_bus.dispatch.allowance import spent_elsewhere
-from mesh_bus.dispatch.aside import unfinished_git
+from mesh_bus.dispatch import allowance
+from mesh_bus.journal import holds
+from mesh_bus.journal.holds import Hold
 from mesh_bus.journal.record import Record
 from mesh_bus.sandbox.processes import operators_at_work
 from mesh_bus.sessions.budget import month_left, month_reason, within
+
+if TYPE_CHECKING:
+    from mesh_bus.dispatch.repos import NodeRepo
 
 
 def node_around(config: Config, folder: Path) -> Node | None:
@@ -69,13 +69,13 @@ class Leash:
     def agent_for(self, node: str) -> str | None:
         return next((name for name in self.bus.config.policy(node).agent if name not in self.bus.totals.resting), None)
 
-    def obstacle(self, node: str) -> str:
+    def obstacle(self, node: str, repo: "NodeRepo") -> str:
         """Why none of a node's memos can run, or nothing."""
         bus, scopes = self.bus, self.bus.config.scopes(node)
         if trouble := bus.trouble(node):
             return f"{trouble}."
-        if unfinished := unfinished_git(bus, node):
-            return unfinished
+        if repo.unfit:
+            return repo.unfit
         today = bus.totals.sessions_today if bus.totals.day == bus.store.now()[:10] else {}
         for scope in scopes:
             if scope.sessions_per_day is not None and within(scope, today) >= scope.sessions_per_day:
@@ -89,7 +89,7 @@ class Leash:
         """Why no agent can work in a node, or nothing. That does not stop a task which needs none."""
         bus = self.bus
         if not self.agent_for(node):
-            return " ".join(bus.totals.resting[name]["reason"] for name in bus.config.policy(node).agent)
+            return bus.totals.why_resting(bus.config.policy(node).agent)
         left, scope = month_left(bus.store, bus.config.scopes(node))
         if node in bus.totals.needs_usd and left < bus.totals.needs_usd[node] and not self._is_free(node):
             return f"{month_reason(scope)}: wait for next month, or raise it in mesh.yaml."
@@ -104,36 +104,12 @@ class Leash:
         caps = ((scope, scope.concurrent_sessions) for scope in self.bus.config.scopes(node))
         return all(cap is None or within(scope, running) < cap for scope, cap in caps)
 
-    def thread_is_full(self, record: Record, node: str) -> str:
+    def thread_is_full(self, record: Record, node: str) -> Hold | None:
+        if len(record.progress.sessions) < record.leash.extra_sessions:
+            return None
         cap = self.bus.config.limits(node).sessions_per_thread
         thread = self.bus.ledger.thread(record.thread)
-        if len(record.sessions) < record.extra_sessions:
-            return ""
-        if (used := sum(len(other.sessions) for other in thread)) < cap:
-            return spent_elsewhere(thread, cap)
-        return f"Its thread has had {used} sessions, and sessions_per_thread is {cap}"
-
-
-def _setup(agent: Agent) -> str:
-    """Changes when an agent's key or config does, and gives neither away."""
-    names = [agent.api_key_env] if agent.api_key_env else sorted(n for n in os.environ if n.endswith("_API_KEY"))
-    keys = [os.environ.get(name) for name in names]
-    return hashlib.sha256(f"{agent.model_dump_json()} {keys}".encode()).hexdigest()[:6]
-
-
-def rest(bus: Bus, name: str, agent: Agent, fault: Unavailable, problem: str) -> None:
-    """Take an agent out of use, with one alert however many sessions met the same fault."""
-    if name not in bus.totals.resting:
-        outage = None if fault.seconds is None else outages.lengthened(bus, name, fault.seconds)
-        until = outage["until"] if outage else None
-        then = "paused until that is mended, or `mesh-bus resume`" if until is None else "resting, and will be retried"
-        reason = f"{problem.rstrip('.')}; agent {name} is {then}."
-        bus.store.record("agent_resting", agent=name, reason=reason, until=until, setup=_setup(agent), outage=outage)
-
-
-def wake_agents(bus: Bus) -> None:
-    for name, resting in list(bus.totals.resting.items()):
-        agent = bus.config.mesh.agents.get(name)
-        rested = resting["until"] is not None and resting["until"] <= bus.store.clock()
-        if rested or agent is None or _setup(agent) != resting["setup"]:
-            bus.store.record("agent_back", agent=name)
+        used = sum(len(other.progress.sessions) for other in thread)
+        if used >= cap:
+            return holds.thread(used, cap)
+        return None if allowance.left(thread, cap) else holds.thread_across_hosts(cap)

@@ -13,7 +13,8 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import GitError, MeshError
 from mesh_bus.git import remote
 from mesh_bus.git.repo import find_repo
-from mesh_bus.journal.totals import Commit
+from mesh_bus.journal import events
+from mesh_bus.journal.values import Commit
 from mesh_bus.nodes.leaks import is_secret_file
 from mesh_bus.sessions import checks
 from mesh_bus.sessions.secrets import scrub
@@ -26,9 +27,9 @@ def usable(bus: Bus, name: str) -> Node:
     return node
 
 
-def _record(bus: Bus, event: str, memo: str | None, name: str, **facts: object) -> None:
+def _record(bus: Bus, event: events.Event, node: str, memo: str | None = None) -> None:
     with bus.transaction():
-        bus.store.record(event, memo, name, **facts)
+        bus.store.record(event, memo, node)
 
 
 def commit(bus: Bus, name: str) -> None:
@@ -42,15 +43,16 @@ def commit(bus: Bus, name: str) -> None:
             made, said = _commit(bus, usable(bus, name), memo, due)
         except (GitError, OSError) as error:
             if str(error) != last_problem:
-                _record(bus, "commit_delayed", memo, name, problem=str(error))
+                _record(bus, events.CommitDelayed(problem=str(error)), name, memo)
             if isinstance(error, OtherBranch):
                 continue
             return
         with bus.transaction():
             record = bus.ledger.get(memo)
-            facts = {"reason": said} if said and record.state == "done" and said != record.reason else {}
-            to_push = bool(made and bus.config.policy(name).push)
-            bus.store.record("committed", memo, name, revision=made, to_push=to_push, **facts)
+            committed = events.Committed(revision=made, to_push=bool(made and bus.config.policy(name).push))
+            if said and record.state == "done" and said != record.reason:
+                committed.reason = said
+            bus.store.record(committed, memo, name)
 
 
 def _commit(bus: Bus, node: Node, memo: str, due: Commit) -> tuple[str | None, str]:
@@ -73,29 +75,28 @@ def _commit(bus: Bus, node: Node, memo: str, due: Commit) -> tuple[str | None, s
 
 
 def pull(bus: Bus, name: str) -> None:
-    if bus.config.policy(name).push:
-        try:
-            remote.pull((node := usable(bus, name)).path, hidden_from(bus.config, node))
-        except GitError as error:
-            _record(bus, "pull_failed", None, name, problem=scrub(bus.config.mesh, f"{name} was not pulled: {error}"))
+    if not bus.config.policy(name).push:
+        return
+    try:
+        node = usable(bus, name)
+        remote.pull(node.path, hidden_from(bus.config, node))
+    except GitError as error:
+        _record(bus, events.PullFailed(problem=scrub(bus.config.mesh, f"{name} was not pulled: {error}")), name)
 
 
 def push(bus: Bus, name: str, stop: threading.Event) -> None:
     """If the bus has made a commit since it last tried."""
-    if name in bus.totals.to_push and bus.config.policy(name).push:
-        own = frozenset(bus.totals.unpushed.get(name, ()))
-        try:
-            node = usable(bus, name)
-            pushed = remote.push(
-                node.path, hidden_from(bus.config, node), own.__contains__, partial(_vet, bus, node, stop)
-            )
-        except (MeshError, OSError) as error:
-            if not stop.is_set():
-                _record(
-                    bus, "push_failed", None, name, problem=scrub(bus.config.mesh, f"{name} was not pushed: {error}")
-                )
-        else:
-            _record(bus, "pushed", None, name, revision=pushed)
+    if name not in bus.totals.to_push or not bus.config.policy(name).push:
+        return
+    own = frozenset(bus.totals.unpushed.get(name, ()))
+    try:
+        node = usable(bus, name)
+        pushed = remote.push(node.path, hidden_from(bus.config, node), own.__contains__, partial(_vet, bus, node, stop))
+    except (MeshError, OSError) as error:
+        if not stop.is_set():
+            _record(bus, events.PushFailed(problem=scrub(bus.config.mesh, f"{name} was not pushed: {error}")), name)
+    else:
+        _record(bus, events.Pushed(revision=pushed), name)
 
 
 def _vet(bus: Bus, node: Node, stop: threading.Event, revision: str) -> None:

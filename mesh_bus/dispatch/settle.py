@@ -1,20 +1,22 @@
 """What becomes of a memo when its session ends. Every ending, a crash included, comes through `settle`."""
 
-import os
 from dataclasses import replace
 
-from mesh_bus.delivery import moves, route
+from mesh_bus.delivery import moves, post, receive, transitions
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.transitions import restate
-from mesh_bus.dispatch import leash
-from mesh_bus.errors import Damaged, Unreadable
-from mesh_bus.journal.record import Record, Unsent
+from mesh_bus.dispatch import outages
+from mesh_bus.errors import Damaged, MeshError, Unreadable
+from mesh_bus.journal import events, holds
+from mesh_bus.journal.holds import Holds
+from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
+from mesh_bus.journal.values import Unsent
 from mesh_bus.memos import files
 from mesh_bus.memos.memo import parse
-from mesh_bus.routing.decide import Origin
+from mesh_bus.sandbox.processes import end_sessions
 from mesh_bus.sessions.assignment import Ending, Outcome
 from mesh_bus.sessions.gate import new_notes
+from mesh_bus.sessions.leftovers import salvage
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line, some
 
@@ -27,128 +29,152 @@ class _Unfiled(Exception):
 
 
 def settle(bus: Bus, session: str, outcome: Outcome) -> None:
+    ending = replace(outcome.ending, detail=scrub(bus.config.mesh, outcome.ending.detail))
     try:
         with bus.transaction():
-            _settle(bus, session, outcome)
+            _settle(bus, session, replace(outcome, ending=ending))
     except _Unfiled as error:
         with bus.transaction():
-            _settle(bus, session, replace(outcome, ending=Ending("failed", str(error))))
+            _settle(bus, session, replace(outcome, ending=Ending("failed", scrub(bus.config.mesh, str(error)))))
+
+
+def settle_cut_off(bus: Bus, session: str, ending: Ending) -> None:
+    """The same for a session that could not say how it ended. What it left is gathered once its processes are dead."""
+    with bus.store.lock:
+        running = bus.totals.running[session]
+        name = bus.ledger.open[running["memo"]].name
+    end_sessions(bus.home.marker(session))
+    try:
+        outcome = salvage(bus.config, running["node"], running["memo"], session, name, ending)
+    except (OSError, ValueError, MeshError):  # ValueError: the crash cut one of its records short
+        from loguru import logger  # a command that lands a change has no other use for it
+
+        logger.exception("What session {} left could not be gathered", session)
+        outcome = Outcome(ending, acted=True)
+    settle(bus, session, outcome)
 
 
 def _settle(bus: Bus, session: str, outcome: Outcome) -> None:
-    running = bus.totals.running[session]
+    running, ending = bus.totals.running[session], outcome.ending
     record, node, agent = bus.ledger.open[running["memo"]], running["node"], running["agent"]
     if running["reserved_tokens"]:  # a crash in mid-call: the provider may have charged for all of it
-        usd = running["reserved_usd"] or None
-        bus.store.record("spent", record.id, node, session=session, usd=usd, tokens=running["reserved_tokens"])
-    ending, data = outcome.ending, _progress(bus, record, outcome)
-    detail = scrub(bus.config.mesh, ending.detail)
-    bus.store.record("session_ended", record.id, node, session=session, **_facts(bus, record, session, outcome, data))
+        spent = events.Spent(session=session, usd=running["reserved_usd"] or None, tokens=running["reserved_tokens"])
+        bus.store.record(spent, record.id, node)
+    edited = _edited_memo(bus, record, outcome)
+    transitions.end_session(bus, record, node, _ended(bus, record, session, outcome, edited))
     if ending.unavailable and agent in bus.config.mesh.agents:
-        leash.rest(bus, agent, bus.config.mesh.agents[agent], ending.unavailable, detail)
-    if not _unchanged(bus, record):
-        if data or outcome.acted:
-            kept = f"the session's version is in {bus.home.session(session) / 'memos'}"
-            restate(bus, record, holds={"changed": f"The memo was changed or moved during its session; {kept}"})
+        outages.rest(bus, agent, ending.unavailable, ending.detail)
+
+    if not _file_is_unchanged(bus, record):
+        if edited or outcome.acted:
+            transitions.hold(bus, record, Holds.of(holds.changed(str(bus.home.session(session) / "memos"))))
         else:
-            restate(bus, record)
+            transitions.refresh(bus, record)
         return
     try:
-        _go_on(bus, record, node, agent, outcome, detail, data)
+        _go_on(bus, record, node, agent, outcome, edited)
     except OSError as error:
         why = f"The session's results could not be filed ({error})"
         if ending.kind == "waiting":
             raise _Unfiled(why) from error
-        restate(bus, record, holds={"failed": why})
+        transitions.hold(bus, record, Holds.of(holds.failed(why)))
 
 
-def _progress(bus: Bus, record: Record, outcome: Outcome) -> bytes | None:
-    """The session's version of the memo, if it wrote to it and it still is one."""
+def _edited_memo(bus: Bus, record: Record, outcome: Outcome) -> bytes | None:
+    """The session's version of the memo, if the session wrote to it and it still is a memo."""
     try:
-        if outcome.text is None or outcome.text == parse(bus.store.copy(record.sha)).text:
+        if outcome.text is None or outcome.text == parse(bus.store.copy(record.file.sha)).text:
             return None
-        parse(data := outcome.text.encode())
+        data = outcome.text.encode()
+        parse(data)
     except (Unreadable, Damaged):
         return None
     return data
 
 
-def _facts(bus: Bus, record: Record, session: str, outcome: Outcome, data: bytes | None) -> dict[str, object]:
-    facts: dict[str, object] = {"ending": outcome.ending.kind, "state": "waiting"}
-    if data:
-        facts["session_sha"] = bus.store.keep(data)
+def _ended(bus: Bus, record: Record, session: str, outcome: Outcome, edited: bytes | None) -> events.SessionEnded:
+    ended = events.SessionEnded(session=session, ending=outcome.ending.kind)
+    if edited:
+        ended.session_sha = bus.store.keep(edited)
     if outcome.outgoing is not None:
-        facts["unsent"] = [Unsent(name=name, sha=bus.store.keep(memo)) for name, memo in outcome.outgoing.items()]
+        ended.unsent = [Unsent(name=name, sha=bus.store.keep(memo)) for name, memo in outcome.outgoing.items()]
     if aside := outcome.aside:
-        facts |= {
-            "aside": aside.exists,
-            "prefix": aside.prefix,
-            "branch": aside.branch,
-            "changed": aside.files[:_NAMED],
-        }
+        ended.aside, ended.prefix, ended.branch = aside.exists, aside.prefix, aside.branch
+        ended.changed = aside.files[:_NAMED]
     if outcome.in_place is not None:
-        facts |= {"work": outcome.in_place, "changed": sorted(outcome.in_place)[:_NAMED]}
+        ended.work, ended.changed = outcome.in_place, sorted(outcome.in_place)[:_NAMED]
     if outcome.ending.needs_usd:
-        facts["needs_usd"] = outcome.ending.needs_usd
-    if (
-        outcome.ending.kind == "deferred" and not outcome.acted and not bus.totals.running[session]["tokens"]
-    ):  # it costs the memo no attempt
-        facts |= {"void": True, "sessions": [other for other in record.sessions if other != session]}
-        facts["void_session"] = session
-    elif record.granted or record.call or record.draft:
-        facts |= {"granted": False, "call": None, "draft": []}
-    return facts
+        ended.needs_usd = outcome.ending.needs_usd
+    got_no_reply = outcome.ending.kind == "deferred" and not bus.totals.running[session]["tokens"]
+    if got_no_reply and not outcome.acted:  # so it costs the memo no attempt, and uses up no approval
+        ended.void, ended.void_session = True, session
+        ended.sessions = [other for other in record.progress.sessions if other != session]
+    elif record.request.granted or record.request.call or record.change.draft:
+        ended.granted, ended.call, ended.draft = False, None, []
+    return ended
 
 
-def _unchanged(bus: Bus, record: Record) -> bool:
+def _file_is_unchanged(bus: Bus, record: Record) -> bool:
+    """Whether nobody has edited or moved the memo during its session. Touching it does not count."""
     try:
-        data, stamp = files.read(record.path, int(record.stamp.split("-")[1]))
+        data, stamp = files.read(record.file.path, int(record.file.stamp.split("-")[1]))
     except (Unreadable, files.Incomplete):
         return False
-    if stamp != record.stamp and sha_of(data) == record.sha:
-        bus.store.record("found", record.id, record.node, stamp=stamp)
-    return sha_of(data) == record.sha and not bus.trouble(record.node or "")
+    if sha_of(data) != record.file.sha:
+        return False
+    if stamp != record.file.stamp:
+        bus.note(record, events.Found(stamp=stamp))
+    return not bus.trouble(record.node or "")
 
 
-def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, detail: str, data: bytes | None) -> None:
+def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, edited: bytes | None) -> None:
     ending = outcome.ending
-    before = parse(bus.store.copy(record.sha)).text if ending.kind == "passed" else ""
-    if data:
-        staged = moves.stage(bus.store, data, record.path, os.path.dirname(record.path), record)
-        facts = staged.facts(record.id, (record.path, record.stamp))
-        bus.store.record("progress", record.id, node, sha=bus.store.keep(data), **facts)
-    changed = outcome.aside.files if outcome.aside else sorted(outcome.in_place or ())
-    files_note = f"it changed {some(changed, 10) or 'no files'}"
-    if ending.kind == "passed":
-        summary = new_notes(before, outcome.text or "")[:_SUMMARY]
-        restate(bus, record, "finished", finished=agent, summary=summary, cleared="")
-    elif ending.kind == "question":
-        restate(bus, record, "asked", question=detail)
-    elif ending.kind == "waiting":
-        send(bus, record, node, ending.awaited)
-        restate(bus, record)
-    elif ending.kind == "confirm":
-        restate(bus, record, holds={"confirm": detail}, detail=ending.shown, call=ending.call)
+    before = parse(bus.store.copy(record.file.sha)).text if ending.kind == "passed" else ""
+    if edited:
+        progress = events.Progress()
+        moves.rewrite(bus.store, record, edited, progress)
+        bus.store.record(progress, record.id, node)
+    match ending.kind:
+        case "passed":
+            transitions.finish(bus, record, agent, new_notes(before, outcome.text or "")[:_SUMMARY])
+        case "question":
+            transitions.ask(bus, record, ending.detail)
+        case "waiting":
+            send(bus, record, node, ending.awaited)
+            transitions.refresh(bus, record)
+        case "confirm":
+            transitions.ask_to_confirm(bus, record, ending.detail, ending.shown, ending.call)
+        case _:
+            _set_back(bus, record, agent, outcome)
+
+
+def _set_back(bus: Bus, record: Record, agent: str, outcome: Outcome) -> None:
+    ending = outcome.ending
+    paths = outcome.aside.files if outcome.aside else sorted(outcome.in_place or ())
+    changed = f"it changed {some(paths, 10) or 'no files'}"
+    cause = ending.detail.rstrip(".")  # it may be an error's message, or an agent's own words
+    task = bus.config.task(record.headers.type)
+    if ending.kind == "deferred" or (ending.kind == "interrupted" and task and task.idempotent):
+        held = holds.NONE
+    elif ending.kind == "interrupted":
+        held = Holds.of(holds.interrupted(one_line(cause, 500), changed))
     else:
-        # The words for a clash are the operator's. The agent is shown the clash itself.
-        cause = "Its edits clashed with the operator's" if ending.kind == "clash" else detail.rstrip(".")
-        handover = [f"An earlier session by {agent} ended. {cause}; {files_note}."] if outcome.acted else []
-        why = one_line(detail, 500).rstrip(".") + (f"; {files_note}" if ending.kind == "interrupted" else "")
-        task = bus.config.task(record.type)
-        again = ending.kind == "deferred" or (ending.kind == "interrupted" and task and task.idempotent)
-        holds = {} if again else {ending.kind: why}
-        restate(bus, record, holds=holds, handover=[*record.handover, *handover])
+        held = Holds.of(holds.TABLE[ending.kind](one_line(cause, 500)))
+    # The words for a clash are meant for the operator. The agent is shown the clash itself.
+    told = "Its edits clashed with the operator's" if ending.kind == "clash" else cause
+    messages = [f"An earlier session by {agent} ended. {told}; {changed}."] if outcome.acted else []
+    transitions.set_back(bus, record, held, messages)
 
 
 def send(bus: Bus, record: Record, node: str, awaited: str = "") -> None:
-    """Let what the session wrote leave, in its thread and under its node's name."""
-    outgoing = f"{bus.config.registry.nodes[node].path}/memos/outgoing"
-    while record.unsent:
-        memo, *rest = record.unsent
-        data = bus.store.copy(memo["sha"])
-        staged = moves.stage(bus.store, data, moves.free_name(bus.store, f"{outgoing}/{memo['name']}"), outgoing)
-        sent = route.new_id()
-        facts = staged.facts(sent) | {"thread": record.thread}
-        awaits = [sent] if memo["name"] == awaited else []
-        bus.store.record("sent", record.id, node, memo_sent=sent, unsent=rest, awaits=[*record.awaits, *awaits])
-        route.receive(bus, sent, Origin("session", node), data, **facts, **({"waiter": record.id} if awaits else {}))
+    """Let what the sessions wrote leave, in the memo's thread. The work then waits for the one named `awaited`."""
+    while record.progress.unsent:
+        memo, *rest = record.progress.unsent
+        sent, data = receive.new_id(), bus.store.copy(memo["sha"])
+        received = post.stage_from_node(bus, node, sent, memo["name"], data)
+        received.thread, awaits = record.thread, list(record.replies.awaits)
+        if memo["name"] == awaited:
+            received.waiter = record.id
+            awaits.append(sent)
+        bus.store.record(events.Sent(memo_sent=sent, unsent=rest, awaits=awaits), record.id, node)
+        post.forward(bus, receive.new(bus, sent, received, data))

@@ -1,88 +1,88 @@
-"""Putting together what a session is given."""
+"""Starting a session: the last look at the leash, what the session is given, and its line in the journal."""
 
 from datetime import date
 from functools import partial
 
+from mesh_bus.delivery import losses, transitions
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.route import name_of
+from mesh_bus.delivery.receive import new_id
 from mesh_bus.dispatch import oversight
-from mesh_bus.errors import Refused, Unreadable
+from mesh_bus.dispatch.leash import Leash
+from mesh_bus.errors import MeshError
+from mesh_bus.journal import holds
+from mesh_bus.journal.holds import Holds
 from mesh_bus.journal.record import Record
+from mesh_bus.journal.totals import NO_AGENT
 from mesh_bus.memos.memo import parse
 from mesh_bus.routing.contracts import parameters_of
-from mesh_bus.routing.decide import Origin, Router
+from mesh_bus.routing.decision import Crossings
 from mesh_bus.sessions.assignment import Assignment, Earlier
 from mesh_bus.text import decode
 
 _EARLIER_MEMOS = 12
 
 
-def assignment_for(bus: Bus, record: Record, node: str, session: str, agent: str) -> Assignment:
-    crossings, store = bus.crossings(record), bus.store
-    memo = parse(store.copy(record.sha))
-    original = parse(store.copy(record.original))  # a session cannot change its own parameters
+def start(bus: Bus, leash: Leash, record: Record, node: str) -> Assignment | None:
+    """Runs inside a transaction. None: the memo is held instead."""
+    losses.mind_claims(bus, [node])
+    if not record.leash.queued:
+        return None
+    if full := leash.thread_is_full(record, node):  # another node's session has just taken the last place
+        transitions.hold(bus, record, Holds.of(full))
+        return None
+    agent = (leash.agent_for(node) or "") if transitions.needs_agent(bus, record) else NO_AGENT
+    try:
+        assignment = _assignment(bus, record, node, agent)
+    except MeshError as error:
+        transitions.hold(bus, record, Holds.of(holds.failed(str(error))))
+        return None
+    transitions.start_session(bus, record, node, assignment.session, agent)
+    return assignment
+
+
+def _assignment(bus: Bus, record: Record, node: str, agent: str) -> Assignment:
+    store, crossings = bus.store, bus.crossings(record)
+    original = parse(store.copy(record.file.original))  # a session cannot change its own parameters
     typed = parameters_of(original, bus.config.mesh.types)
-
-    def journal(event: str, /, **facts: object) -> None:
-        with store.transaction():
-            store.record(event, record.id, node, session=session, **facts)
-
     return Assignment(
-        session=session,
+        session=new_id(),
         memo=record.id,
         config=bus.config,
         node=bus.config.registry.nodes[node],
         agent=agent,
         today=date.fromtimestamp(store.clock()),
-        name=name_of(record),
-        text=memo.text,
+        name=record.name,
+        text=parse(store.copy(record.file.sha)).text,
         original=original.text,
         sender=record.sender,
-        subject=record.subject,
-        type=record.type.lower(),
+        subject=record.headers.subject,
+        type=record.headers.type.lower(),
         task=(bus.config.mesh.types[typed[0]], typed[1]) if typed else None,
-        thread=_thread(bus, record, node, crossings),
-        handover=record.handover,
-        unsent={memo["name"]: store.copy(memo["sha"]) for memo in record.unsent},
-        branch=record.branch if record.aside else None,
-        reachable=bus.router.reachable(node, crossings),
-        approved_call=record.call if record.granted else None,
-        journal=journal,
-        vet=partial(_vet, bus.router, node, crossings),
-        overview=partial(oversight.overview, bus),
-        propose=partial(oversight.propose, bus, record.about),
+        thread=_earlier_memos(bus, record, node, crossings),
+        handover=record.progress.handover,
+        unsent={memo["name"]: store.copy(memo["sha"]) for memo in record.progress.unsent},
+        branch=record.change.branch if record.change.aside else None,
+        approved_call=record.request.call if record.request.granted else None,
+        router=bus.router,
+        crossings=crossings,
+        propose=partial(oversight.propose, bus, record.route.about),
     )
 
 
-def _thread(bus: Bus, record: Record, node: str, crossings: set[frozenset[str]]) -> list[Earlier]:
+def _earlier_memos(bus: Bus, record: Record, node: str, crossings: Crossings) -> list[Earlier]:
     """Only what this node sent or received: the rest of the thread is other nodes' business."""
     earlier = []
     for other in bus.ledger.thread(record.thread):
-        if (
-            other.id != record.id
-            and other.delivered
-            and other.node
-            and other.sha
-            and node in (other.node, other.sender)
-        ):
-            if other.node == node and other.state not in ("done", "awaiting_answer"):
-                continue  # not approved, or not its turn yet
-            # The recipient's notes come back only where a reply could.
-            open_to_us = other.node == node or bus.router.may_write(other.node, node, crossings)
-            text = decode(bus.store.copy(other.sha if other.state == "done" and open_to_us else other.as_sent))
-            earlier.append(Earlier(other.sender or "the operator", other.node, text or ""))
+        if other.id == record.id or not (other.route.delivered and other.node and other.file.sha):
+            continue
+        if node not in (other.node, other.sender):
+            continue
+        if other.node == node and other.state not in ("done", "awaiting_answer"):
+            continue  # not approved, or not its turn yet
+        # The recipient's notes come back only where a reply could.
+        shows_notes = other.state == "done" and (
+            other.node == node or bus.router.may_write(other.node, node, crossings)
+        )
+        text = decode(bus.store.copy(other.file.sha if shows_notes else other.file.as_sent))
+        earlier.append(Earlier(other.sender or "the operator", other.node, text or ""))
     return earlier[-_EARLIER_MEMOS:]
-
-
-def _vet(router: Router, node: str, crossings: set[frozenset[str]], name: str, data: bytes) -> str:
-    try:
-        decision = router.decide(parse(data), name, Origin("session", node), (), crossings)
-    except Unreadable as error:
-        raise Refused(str(error)) from None
-    if "contract" in decision.holds:
-        raise Refused(f"Not sent: {decision.reason}")
-    if "address" in decision.holds:
-        raise Refused(f"Not sent: {decision.reason} Choose one of the projects that you may write to.")
-    return {"deliver": "", "hold": "It will need the operator's approval.", "reject": "A rule will reject it."}[
-        decision.verdict
-    ]

@@ -1,26 +1,34 @@
-"""What follows a session in its node, in order: the landing, the commit and the push."""
+"""What a node is owed besides sessions: lessons, landings, commits and pushes."""
 
 import threading
 from collections.abc import Callable
 
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.dispatch import landing, node_git
+from mesh_bus.dispatch import corrections, landing, node_git
 
 
-def upkeep(
+def land_and_commit(
     bus: Bus, node: str, memo: str | None, stop: threading.Event | None, wake: Callable[[], None] = lambda: None
 ) -> None:
     """What a crash left unfinished comes first. With no `stop` this is a command, which runs no checks."""
     with landing.alone_in(bus, node):
         if any(name == node for name, _, _ in list(bus.totals.landings.values())):
             landing.finish_promised(bus, node_git.usable(bus, node))
+        _write_lessons(bus, node)
         node_git.commit(bus, node)
         if memo and memo not in bus.totals.commits:
-            landing.land(bus, memo, stop)
+            landing.land(bus, node, memo, stop)
             wake()
             node_git.commit(bus, node)
-    if stop and not stop.is_set():
-        node_git.push(bus, node, stop)
+
+
+def _write_lessons(bus: Bus, node: str) -> None:
+    with bus.store.lock:
+        if node not in corrections.due(bus).values():
+            return
+    unedited = corrections.ask_git(bus, node)
+    with bus.transaction():
+        corrections.write_lessons(bus, node, unedited)
 
 
 def owing(bus: Bus) -> set[str]:
@@ -28,8 +36,3 @@ def owing(bus: Bus) -> set[str]:
     totals = bus.totals
     pushes = (node for node in totals.to_push if bus.config.policy(node).push and not totals.is_paused(node))
     return {*(node for node, _, _ in (*totals.landings.values(), *totals.commits.values())), *pushes}
-
-
-def is_owed(bus: Bus, node: str) -> bool:
-    with bus.store.lock:
-        return node in owing(bus)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mesh_bus.errors import GitError
+from mesh_bus.git.forbidden import require_allowed
 from mesh_bus.text import one_line
 
 NAME = "mesh-bus"
@@ -72,6 +73,7 @@ def git(folder: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {
     """
     at = _verb_position(args)
     verb = args[at]
+    require_allowed(verb)
     environment = {**_ENVIRONMENT, **env}
     if verb != "check-ignore":  # which takes plain paths, and refuses to be told so
         environment.setdefault("GIT_LITERAL_PATHSPECS", "1")

@@ -1,1 +1,1 @@
-"""The journal, the state derived from it, and its history in git."""
+"""The journal: its events, the table of holds, the state derived from them, and its history in git."""

@@ -10,12 +10,11 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mesh_bus import disk
 from mesh_bus.errors import Damaged
-
-Event = dict[str, Any]
+from mesh_bus.journal.events import Event, read
 
 FORMAT = 1
 CURRENT = "journal.jsonl"
@@ -150,8 +149,9 @@ def _damage(file: Path, number: int, seq: int, line: bytes, around: bytes) -> Da
 def transactions(folder: Path, after: Position = START) -> Iterator[tuple[list[Event], Position]]:
     events = []
     for line, position in lines(folder, after):
-        events.append(json.loads(line))
-        if "more" not in events[-1]:
+        fields = json.loads(line)
+        events.append(read(fields))
+        if "more" not in fields:
             yield events, position
             events = []
 
@@ -190,7 +190,7 @@ def append(folder: Path, end: Position, events: Sequence[Event]) -> Position:
     prev, chunks = end.hash, []
     for event in events:
         more = "" if event is events[-1] else ',"more":true'
-        body = f'{_encode(event)[:-1]}{more},"prev":"{prev}"'.encode()
+        body = f'{_encode(vars(event))[:-1]}{more},"prev":"{prev}"'.encode()
         prev = _digest(body)
         chunks.append(b'%s,"hash":"%s"}\n' % (body, prev.encode()))
     data = b"".join(chunks)

@@ -11,9 +11,10 @@ from mesh_bus.config.load import load
 from mesh_bus.errors import Damaged, GitError
 from mesh_bus.git.commit import commit_only
 from mesh_bus.git.run import git, records
-from mesh_bus.journal import chain, commits, config_files, marks, soundness
-from mesh_bus.journal.chain import START, Event, Position
+from mesh_bus.journal import chain, commits, config_files, events, marks, soundness
+from mesh_bus.journal.chain import START, Position
 from mesh_bus.journal.commits import Commit
+from mesh_bus.journal.events import Event
 from mesh_bus.journal.marks import Progress
 from mesh_bus.journal.store import copies_in, copy_name, read_copy
 
@@ -74,7 +75,7 @@ def _commit_after(home: Home, last: Commit | None, also: Collection[str]) -> Pos
     changed = records(git(home.root, "diff-files", "-z", "--name-only", "--", *_ALSO_OURS))
     paths = [path for path in (*also, *new, *changed) if "/." not in path]  # an editor's swap file
     paths += (f"audit/{copy_name(sha)}" for sha in added.copies - spoilt)
-    if added.kinds["config_changed"]:
+    if added.kinds[events.ConfigChanged.event]:
         contents |= {path: data for path, data, doubt in config_files.edited(load(home)) if not doubt}
     summary = ", ".join(f"{count} {kind}" for kind, count in added.kinds.most_common(4)) or "files"
     message = f"Audit: {summary}\n\n{commits.TRAILER}: {' '.join(map(str, added.end))}\n"
@@ -86,15 +87,17 @@ def _commit_after(home: Home, last: Commit | None, also: Collection[str]) -> Pos
 def _new_lines(home: Home, done: Position) -> _NewLines:
     added, pending = _NewLines(done), list[tuple[bytes, Event]]()
     for line, position in chain.lines(home.audit, done):
-        pending.append((line, json.loads(line)))
-        if "more" in pending[-1][1]:
+        fields = json.loads(line)
+        pending.append((line, events.read(fields)))
+        if "more" in fields:
             continue
         added.end = position
         added.segments.setdefault(position.segment, []).extend(line + b"\n" for line, _ in pending)
         for _, event in pending:
-            added.kinds[event["event"]] += 1
+            added.kinds[event.event] += 1
             added.copies.update(copies_in(event))
-            added.copies.difference_update(event.get("copies_lost", ()))
+            if isinstance(event, events.AuditRepaired):
+                added.copies.difference_update(event.copies_lost)
         pending = []
     return added
 

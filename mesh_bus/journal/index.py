@@ -3,14 +3,15 @@
 import json
 import sqlite3
 from collections.abc import Iterable
-from dataclasses import MISSING, fields
 from pathlib import Path
 
 from mesh_bus.journal.chain import START, Position
-from mesh_bus.journal.record import CLOSED, Record
+from mesh_bus.journal.record import Record
 from mesh_bus.journal.totals import Totals
+from mesh_bus.journal.values import CLOSED
 
-_SCHEMA = """
+_VERSION = 2  # of how records are stored. A cache of another version is made anew
+_SCHEMA = f"""
 begin;
 drop table if exists checkpoint;
 drop table if exists memos;
@@ -21,9 +22,9 @@ create table finished (key text primary key) without rowid;
 create index open on memos (closed) where not closed;
 create index early on memos (early) where early;
 create index thread on memos (thread);
+pragma user_version = {_VERSION};
 commit;
 """
-_BLANK = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(Record)}
 
 
 class Index:
@@ -44,7 +45,7 @@ class Index:
     def load(self, *, memos: bool) -> tuple[Position, Totals, list[Record]]:
         """The last checkpoint with its open memos, or the journal's start if there is no usable one."""
         try:
-            if self.file.exists():
+            if self.file.exists() and self._connect().execute("pragma user_version").fetchone() == (_VERSION,):
                 with self._connect() as db:
                     db.execute("begin")
                     for position, totals in db.execute("select position, totals from checkpoint").fetchall():
@@ -59,7 +60,7 @@ class Index:
         if not self._db:
             return []
         rows = self._db.execute(f"select record from memos where {condition}", values)
-        return list(map(_record, json.loads(f"[{','.join(row for (row,) in rows)}]")))
+        return list(map(Record.from_json, json.loads(f"[{','.join(row for (row,) in rows)}]")))
 
     def has_finished(self, key: str) -> bool:
         return bool(self._db and self._db.execute("select 1 from finished where key = ?", (key,)).fetchall())
@@ -78,13 +79,5 @@ class Index:
             db.execute("replace into checkpoint values (1, ?, ?)", (json.dumps(position), json.dumps(vars(totals))))
 
 
-def _record(facts: dict[str, object]) -> Record:
-    """Five times as fast as the constructor. Sharing empty lists is safe: a field is replaced, never changed."""
-    record = object.__new__(Record)
-    record.__dict__ = _BLANK | facts
-    return record
-
-
 def _row(record: Record) -> tuple[str, bool, bool, str, str]:
-    facts = json.dumps({key: value for key, value in vars(record).items() if value != _BLANK[key]})
-    return record.id, record.state in CLOSED, record.early, record.thread, facts
+    return record.id, record.state in CLOSED, record.early, record.thread, json.dumps(record, default=vars)

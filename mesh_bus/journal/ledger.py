@@ -1,17 +1,17 @@
 """The state of every memo, derived from the journal. Open memos are in memory, the rest in the index."""
 
 from collections.abc import Callable
-from dataclasses import fields
 
 from mesh_bus.errors import MeshError
-from mesh_bus.journal.chain import Event, Position
+from mesh_bus.journal import events
+from mesh_bus.journal.chain import Position
+from mesh_bus.journal.events import Event
 from mesh_bus.journal.index import Index
-from mesh_bus.journal.record import CLOSED, Record
+from mesh_bus.journal.record import Record
 from mesh_bus.journal.totals import Totals
+from mesh_bus.journal.values import CLOSED
 
-_FIELDS = frozenset(field.name for field in fields(Record))
-_ASKED = ("state", "holds", "sha", "question", "detail")
-_BIRTHS = ("received", "copied")
+_ASKED = ("state", "holds", "sha", "question", "detail")  # a change of one of these is a new request to the operator
 
 
 class Ledger:
@@ -31,21 +31,22 @@ class Ledger:
 
     def apply(self, event: Event) -> None:
         self.totals.apply(event)
-        if not (memo := event["memo"]):
+        if not (memo := event.memo):
             return
-        if event["event"] in _BIRTHS:
-            record = Record(memo, event["seq"], event["time"], thread=memo)
+        if isinstance(event, events.Received | events.Copied):
+            record = Record(memo, event.seq, event.time)
         else:
             record = self.get(memo)
             self._unfile(record)
-        facts = vars(record)
-        if any(key in event and event[key] != facts[key] for key in _ASKED):
-            record.asked, record.unclear = event["seq"], ""
-        facts.update({key: event[key] for key in event.keys() & _FIELDS})
-        if record.via and "state" in event:
-            record.stated = event["seq"]
-        if event.get("state") in CLOSED:
-            record.closed_at = event["time"]
+        line = vars(event)
+        if record.differs_from(line, _ASKED):
+            line = {"asked": event.seq, "unclear": "", **line}
+        record.take(line)
+        if isinstance(event, events.WithState) and event.state:
+            if record.link.via:
+                record.take({"stated": event.seq})
+            if event.state in CLOSED:
+                record.closed_at = event.time
         self._file(record)
         self.unsaved[memo] = record
         self.touched.add(memo)
@@ -53,13 +54,13 @@ class Ledger:
     def _file(self, record: Record) -> None:
         if record.state in CLOSED:
             self.totals.closed[record.state] = self.totals.closed.get(record.state, 0) + 1
-            if record.delivered:
-                self._finished.update(f"{sha} {record.node}" for sha in (record.original, record.sha))
+            if record.route.delivered:
+                self._finished.update(f"{sha} {record.node}" for sha in (record.file.original, record.file.sha))
             return
-        self.open[record.id] = self.by_path[record.path] = self.by_stamp[record.stamp] = record
-        if record.delivered:
-            self.by_content.setdefault((record.node, record.original), record)
-        if record.state == "waiting" and record.queued and record.node:
+        self.open[record.id] = self.by_path[record.file.path] = self.by_stamp[record.file.stamp] = record
+        if record.route.delivered:
+            self.by_content.setdefault((record.node, record.file.original), record)
+        if record.state == "waiting" and record.leash.queued and record.node:
             self.queues.setdefault(record.node, {})[record.id] = record
 
     def _unfile(self, record: Record) -> None:
@@ -68,9 +69,9 @@ class Ledger:
             return
         self.open.pop(record.id, None)
         self.queues.get(record.node or "", {}).pop(record.id, None)
-        if self.by_content.get((record.node, record.original)) is record:
-            del self.by_content[record.node, record.original]
-        for table, key in ((self.by_path, record.path), (self.by_stamp, record.stamp)):
+        if self.by_content.get((record.node, record.file.original)) is record:
+            del self.by_content[record.node, record.file.original]
+        for table, key in ((self.by_path, record.file.path), (self.by_stamp, record.file.stamp)):
             if table.get(key) is record:
                 del table[key]
 

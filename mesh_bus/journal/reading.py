@@ -10,8 +10,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from mesh_bus.errors import MeshError
-from mesh_bus.journal import chain
-from mesh_bus.journal.chain import Event, Position
+from mesh_bus.journal import chain, events
+from mesh_bus.journal.chain import Position
+from mesh_bus.journal.events import Event
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -27,13 +28,20 @@ class Selection:
     until: str = ""
 
     def takes(self, line: Event) -> bool:
-        if line.get("thread") in self.memos:  # a thread grows while it is followed
-            self.memos.add(line["memo"])
+        if isinstance(line, events.WithThread) and line.memo and line.thread in self.memos:
+            self.memos.add(line.memo)  # a thread grows while it is followed
         return (
-            (not self.memos or line["memo"] in self.memos)
-            and (not self.node or self.node in (line["node"], line.get("origin"), line.get("sender")))
-            and self.since <= line["time"]
-            and (not self.until or line["time"] < self.until)
+            (not self.memos or line.memo in self.memos)
+            and (not self.node or self._concerns_node(line))
+            and self.since <= line.time
+            and (not self.until or line.time < self.until)
+        )
+
+    def _concerns_node(self, line: Event) -> bool:
+        return (
+            line.node == self.node
+            or (isinstance(line, events.WithPlace) and line.origin == self.node)
+            or (isinstance(line, events.WithSender) and line.sender == self.node)
         )
 
 
@@ -59,17 +67,22 @@ def newest_first(folder: Path, needle: str | Collection[str] = "", since: int = 
         for line in reversed(data.split(b"\n")[:-1]) if present else ():
             with suppress(ValueError):
                 # A line that is not older than the last was read twice, in a rotation.
-                if any(map(line.__contains__, present)) and (event := json.loads(line))["seq"] < last:
-                    last = event["seq"]
+                if any(map(line.__contains__, present)) and (event := events.read(json.loads(line))).seq < last:
+                    last = event.seq
                     yield event
         if file.name != chain.CURRENT and file.name <= chain.segment_name(since):
             return
 
 
+def story(folder: Path, memo: str, first: int) -> list[Event]:
+    """The lines about one memo, the oldest first. `first` is the line that first named it."""
+    return [event for event in newest_first(folder, memo, first) if event.memo == memo][::-1]
+
+
 def follow(folder: Path, position: Position) -> Iterator[Event]:
     """Each line after a position, as it is written, for ever."""
     while True:
-        for events, reached in chain.transactions(folder, position):
-            yield from events
+        for transaction, reached in chain.transactions(folder, position):
+            yield from transaction
             position = reached
         time.sleep(0.1)

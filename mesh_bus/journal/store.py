@@ -6,14 +6,17 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
+from pathlib import Path
 
 from mesh_bus import disk
 from mesh_bus.config.home import Home
 from mesh_bus.errors import Damaged
-from mesh_bus.journal import chain, marks
-from mesh_bus.journal.chain import FORMAT, START, Event
+from mesh_bus.git.forbidden import no_git
+from mesh_bus.journal import chain, events, marks
+from mesh_bus.journal.chain import FORMAT, START
+from mesh_bus.journal.events import Event
 from mesh_bus.journal.index import Index
 from mesh_bus.journal.ledger import Ledger
 from mesh_bus.journal.totals import Totals
@@ -30,8 +33,13 @@ def copy_name(sha: str) -> str:
 
 def copies_in(event: Event) -> list[str]:
     """The memo copies that a journal line relies on."""
-    shas = [event.get("sha"), event.get("session_sha")]
-    shas += (file["sha"] for file in (*event.get("unsent", ()), *event.get("draft", ())))
+    shas = [event.sha] if isinstance(event, events.WithCopy) else []
+    if isinstance(event, events.SessionEnded):
+        shas.append(event.session_sha)
+    if isinstance(event, events.SessionEnded | events.Sent):
+        shas += (memo["sha"] for memo in event.unsent or ())
+    if isinstance(event, events.Restated):
+        shas += (file["sha"] for file in event.draft or ())
     return [sha for sha in shas if sha]
 
 
@@ -49,17 +57,28 @@ def spoilt_copy(home: Home, sha: str) -> Damaged:
     return chain.damaged(home.audit, f"{home.audit / copy_name(sha)}: this copy of a memo was altered or removed")
 
 
+class _Open(threading.local):
+    """The journals on which this thread has a transaction."""
+
+    def __init__(self) -> None:
+        self.folders: set[Path] = set()
+
+
+_open = _Open()
+
+
 class Store:
     def __init__(
         self, home: Home, clock: Callable[[], float] = time.time, *, whole: bool = True, repairing: bool = False
     ) -> None:
         """A store that is not `whole` is quick to open, and only for looking up memos one by one.
 
-        Only one that is `repairing` opens a journal which has lost lines from its end.
+        Only one that is `repairing` opens a journal which has lost lines from its end, or runs git in a transaction.
         """
         if not repairing:
             marks.require(home)
         self._whole = whole
+        self._guard = nullcontext() if repairing else no_git()
         self.home = home
         self.clock = clock
         self.folder = home.audit
@@ -80,8 +99,8 @@ class Store:
         self.catch_up()
 
     def catch_up(self) -> None:
-        for events, position in chain.transactions(self.folder, self.position):
-            for event in events:
+        for transaction, position in chain.transactions(self.folder, self.position):
+            for event in transaction:
                 self.ledger.apply(event)
             self.position = position
 
@@ -94,29 +113,35 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All that is recorded inside reaches the journal together, or not at all."""
+        if self.folder in _open.folders:
+            raise RuntimeError("A transaction was begun inside another, and would wait for its own lock for ever")
         if not os.path.isdir(self.folder):
             chain.require(self.folder, self.position)
             self.folder.mkdir(exist_ok=True)
-        with self.lock, disk.locked(self.folder):
+        with self.lock, disk.locked(self.folder), self._guard:
             if self._stale:
                 chain.require(self.folder, self.position)
                 self._load()
             self.catch_up()
+            _open.folders.add(self.folder)
             try:
                 yield
                 self.flush()
             finally:
+                _open.folders.remove(self.folder)
                 self._unsynced.clear()
                 if self._events:  # the ledger is ahead of the journal
                     self._events.clear()
                     self._stale = True
 
-    def record(self, event: str, memo: str | None = None, node: str | None = None, **facts: object) -> None:
+    def record(self, event: Event, memo: str | None = None, node: str | None = None) -> None:
+        """Add a line to the transaction. The ledger has it at once."""
         seq = self.position.seq + len(self._events) + 1
-        if seq == 1 and event != "format":
-            self.record("format", version=FORMAT)
+        if seq == 1 and not isinstance(event, events.Format):
+            self.record(events.Format(version=FORMAT))
             seq += 1
-        line = {"seq": seq, "time": self.now(), "event": event, "memo": memo, "node": node, **facts}
+        envelope = {"seq": seq, "time": self.now(), "event": event.event, "memo": memo, "node": node}
+        line = events.read(envelope | event.fields())
         self._events.append(line)
         self.ledger.apply(line)
 

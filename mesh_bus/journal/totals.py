@@ -1,18 +1,23 @@
 """What the journal knows beyond single memos: nodes, pauses, sessions, spend and unfinished business."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
 from mesh_bus.errors import Damaged
-from mesh_bus.journal.chain import FORMAT, Event
+from mesh_bus.journal import events
+from mesh_bus.journal.chain import FORMAT
+from mesh_bus.journal.events import Event
+from mesh_bus.journal.values import Auto, Commit, Move, Outage, ScheduleState
 
 EVERY_NODE = "*"
+NO_AGENT = "mesh-bus"  # stands for the agent in a session that needs none
 
 
 class Known(TypedDict):
     path: str
     organization: NotRequired[str]
-    auto: str  # what may run there unasked: "nothing", "tasks" or "everything"
+    auto: Auto
     backlog: dict[str, bool]  # files that were there before the bus, and that it has not read yet
 
 
@@ -38,43 +43,6 @@ class Rest(TypedDict):
     reason: str
     until: float | None  # None: until its key or config changes, or the operator resumes it
     setup: str  # a fingerprint of the key and config that failed
-
-
-class Outage(TypedDict):
-    """An agent's failures since its last reply."""
-
-    since: float
-    until: float  # the end of its latest rest
-
-
-class Move(TypedDict):
-    """File work that the journal has promised. It can be repeated until the journal says that it is done."""
-
-    memo: str
-    remove: NotRequired[str]  # a file to take away, if it still has this `stamp`
-    stamp: NotRequired[str]
-    part: NotRequired[str]  # a staged file to give the name `to`; with none, the removed file gets it
-    to: NotRequired[str]
-    linked: NotRequired[str]  # the sha of `part`, if that is a hard link to `remove`
-
-
-class Commit(TypedDict):
-    """A commit that a node is owed."""
-
-    files: dict[str, str]  # that are in the node with no landing, with their fingerprints
-    memo_paths: list[str]
-    message: str
-    landing: NotRequired[int]
-    said: NotRequired[str]  # the start of the memo's reason, which goes on to say how the commit went
-
-
-class ScheduleState(TypedDict):
-    """A schedule, as the last journal line that has `schedule` and `standing` left it."""
-
-    last: float  # it is not due for any time up to this one
-    memos: list[str]  # of its last firing
-    paused: bool
-    behind: NotRequired[list[str]]  # the open memos for which it has skipped a firing since
 
 
 @dataclass
@@ -108,143 +76,169 @@ class Totals:
     guests: dict[str, str] = field(default_factory=dict)  # memo -> the host that sent it, until its last receipt
     untold: dict[str, int] = field(default_factory=dict)  # guest -> the line that its next receipt is of
 
-    def apply(self, event: Event) -> None:
-        node = event["node"]
-        if "move" in event:
-            self.moves.append(event["move"])
-        if "standing" in event:
-            self.schedules[event["schedule"]] = event["standing"]
-        if "commit" in event:
-            self._owe(event["memo"], node, event["commit"])
-        if "lesson" in event:
-            self.lessons[event["memo"]] = (node, event["lesson"])
-        if event["event"] == "paused" and "problem" in event:
-            self.alerts["paused"] = event["problem"]
-        if event["event"] == "resumed" and not node:
-            self.alerts.pop("paused", None)
-        if event.get("outage"):
-            self.outages[event["agent"]] = event["outage"]
-        if self.guests or self.outbox or "leg" in event or "via" in event:
-            self._follow_link(event)
-        match event["event"]:
-            case "received":
-                if known := self.nodes.get(event["origin"]):
-                    known["backlog"].pop(event["path"], None)
-            case "delivered":
-                sent = self.traffic.setdefault(event["sender"] or "", {})
-                sent[node] = sent.get(node, 0) + 1
-            case "moved":
-                self.moves = [self.moves[index] for index in event["left"]]
-                self.stuck = event["stuck"]
-            case "format" if event["version"] > FORMAT:
-                raise Damaged(f"This home has journal format {event['version']}. Upgrade mesh-bus to open it.")
-            case "node_learned" | "autonomy_changed":
-                self.former.pop(node, None)
-                backlog = dict.fromkeys(event["backlog"], True)
-                self.nodes[node] = Known(path=event["folder"], auto=event["auto"], backlog=backlog)
-                self.nodes[node]["organization"] = event.get("organization", "")
-            case "organization_changed":
-                self.nodes[node]["organization"] = event["organization"]
-            case "node_renamed":
-                self._rename(event["was"], node)
-            case "node_forgotten":
-                del self.nodes[node]
-                self._forget(node, event.get("heirs", []))
-            case "addresses_changed":
-                for name, addresses in event["addresses"].items():
-                    self._readdress(name, addresses)
-            case "paused" | "stopped":
-                self._pause(node, event)
-            case "resumed":
-                self.paused = dict.fromkeys(event["still_paused"], str(event["by"]))
-            case "config_changed":
-                self.settings = {k: v for k, v in (self.settings | event["settings"]).items() if v is not None}
-            case "obstacle":
-                self.obstacles[node] = event["reason"]
-            case "obstacle_gone":
-                del self.obstacles[node]
-            case "agent_resting":
-                self.resting[event["agent"]] = Rest(reason=event["reason"], until=event["until"], setup=event["setup"])
-            case "agent_back":
-                del self.resting[event["agent"]]
-            case "session_started":
-                self._start(node, event)
-            case "reserved":
-                self.running[event["session"]] |= {
-                    "reserved_usd": event["usd"] or 0,
-                    "reserved_tokens": event["tokens"],
-                }
-            case "spent":
-                self._spend(node, event)
-            case "session_ended":
-                self._end(node, event)
-            case "landing":
-                self.landings[event["memo"]] = (node, event["landing"], "")
-            case "landing_delayed":
-                self.landings[event["memo"]] = (node, self.landings[event["memo"]][1], event["problem"])
-            case "landed" | "undone" | "landing_failed":
-                del self.landings[event["memo"]]
-            case "change_lost":
-                self.alerts[f"lost {event['memo']}"] = f"Memo {event['memo']}: {event['problem']}"
-            case "archived" | "rejected":
-                self.alerts.pop(f"lost {event['memo']}", None)
-            case "commit_delayed":
-                self.commits[event["memo"]] = (node, self.commits[event["memo"]][1], event["problem"])
-            case "committed":
-                self.commits.pop(event["memo"], None)
-                if event.get("to_push"):
-                    self.unpushed.setdefault(node, []).append(event["revision"])
-                    self.to_push[node] = True
-            case "pushed":
-                self.unpushed.pop(node, None)
-                self.to_push.pop(node, None)
-                self.alerts.pop(f"remote {node}", None)
-            case "pull_failed" | "push_failed":
-                self.alerts[f"remote {node}"] = event["problem"]
-                if event["event"] == "push_failed":
-                    self.to_push.pop(node, None)
-            case "lesson_recorded":
-                del self.lessons[event["memo"]]
-                self.alerts.pop(f"lesson {node}", None)
-            case "lesson_failed":
-                del self.lessons[event["memo"]]
-                self.alerts[f"lesson {node}"] = event["problem"]
-
     def is_paused(self, node: str) -> bool:
         return node in self.paused or EVERY_NODE in self.paused
 
-    def _follow_link(self, event: Event) -> None:
-        memo = event["memo"]
-        if event.get("leg") == "queued":
-            self.outbox[memo] = event["host"]
-        elif event.get("leg") in ("", "sent"):
-            self.outbox.pop(memo, None)
-        if event["event"] == "lost":
-            self.outbox[memo] = event["host"]
-        if event["event"] == "received" and "via" in event:
-            self.guests[memo] = event["via"]
-        if "state" in event and memo in self.guests:
-            self.untold[memo] = event["seq"]
-        if event["event"] == "leaving":
-            sent = self.traffic.setdefault(event["sender"] or "", {})
-            sent[event["node"]] = sent.get(event["node"], 0) + 1
-        if event["event"] == "receipts_sent":
-            for guest, seq in event["told"].items():
-                if self.untold.get(guest) == seq:  # else it has moved on meanwhile
-                    del self.untold[guest]
-                    if guest in event["closed"]:
-                        del self.guests[guest]
+    def why_resting(self, agents: Sequence[str]) -> str:
+        return " ".join(self.resting[name]["reason"] for name in agents if name in self.resting)
 
-    def _owe(self, memo: str, node: str, commit: Commit) -> None:
-        earlier = self.commits[memo][1]["files"] if memo in self.commits else {}
-        self.commits[memo] = (node, commit | {"files": earlier | commit["files"]}, "")
+    def apply(self, event: Event) -> None:
+        memo, node = event.memo or "", event.node or ""
+        if isinstance(event, events.WithFile) and event.move:
+            self.moves.append(event.move)
+        if self.guests or self.outbox or isinstance(event, events.Queued | events.Lost | events.Received):
+            self._follow_link(event, memo, node)
+        match event:  # the most frequent first
+            case events.Received():
+                if known := self.nodes.get(event.origin or ""):
+                    known["backlog"].pop(event.path or "", None)
+            case events.Delivered():
+                self._count_traffic(event, node)
+                if event.lesson:
+                    self.lessons[memo] = (node, event.lesson)
+            case events.Moved():
+                self.moves = [self.moves[index] for index in event.left]
+                self.stuck = event.stuck
+            case events.Closed():
+                self.alerts.pop(f"lost {memo}", None)
+            case _:
+                self._follow_sessions(event, memo, node)
+                self._follow_changes(event, memo, node)
+                self._follow_nodes(event, node)
+                self._follow_home(event, node)
 
-    def _forget(self, node: str, heirs: list[str]) -> None:
+    def _count_traffic(self, event: events.WithSender, node: str) -> None:
+        sent = self.traffic.setdefault(event.sender or "", {})
+        sent[node] = sent.get(node, 0) + 1
+
+    # Sessions and agents.
+
+    def _follow_sessions(self, event: Event, memo: str, node: str) -> None:
+        match event:
+            case events.SessionStarted():
+                self._start(event, memo, node)
+            case events.Reserved():
+                self.running[event.session] |= {"reserved_usd": event.usd or 0, "reserved_tokens": event.tokens}
+            case events.Spent():
+                self._spend(event, node)
+            case events.SessionEnded():
+                self._end(event, node)
+            case events.Obstacle():
+                self.obstacles[node] = event.reason or ""
+            case events.ObstacleGone():
+                del self.obstacles[node]
+            case events.AgentResting():
+                self.resting[event.agent] = Rest(reason=event.reason or "", until=event.until, setup=event.setup)
+                if event.outage:
+                    self.outages[event.agent] = event.outage
+            case events.AgentBack():
+                del self.resting[event.agent]
+
+    def _start(self, event: events.SessionStarted, memo: str, node: str) -> None:
+        if self.day != event.time[:10]:
+            self.day, self.sessions_today = event.time[:10], {}
+        self.sessions_today[node] = self.sessions_today.get(node, 0) + 1
+        self.turns[node] = self.turns.get(node, 0) + 1
+        if event.agent != NO_AGENT:  # a task that needs no agent says nothing about the caps
+            self.needs_usd.pop(node, None)
+        self.running[event.session] = Running(
+            memo=memo,
+            node=node,
+            agent=event.agent,
+            authority=event.authority,
+            started=event.time,
+            reserved_usd=0,
+            reserved_tokens=0,
+            tokens=0,
+            stop=False,
+        )
+
+    def _spend(self, event: events.Spent, node: str) -> None:
+        session = self.running[event.session]
+        session |= {"reserved_usd": 0, "reserved_tokens": 0}
+        session["tokens"] += event.tokens
+        if event.tokens:
+            self.outages.pop(session["agent"], None)
+        month = self.spend.setdefault(event.time[:7], {})
+        spend = month.setdefault(node, Spend(usd=0, tokens=0, unpriced_tokens=0))
+        spend["tokens"] += event.tokens
+        if event.usd is None:
+            spend["unpriced_tokens"] += event.tokens
+        else:
+            spend["usd"] += event.usd
+
+    def _end(self, event: events.SessionEnded, node: str) -> None:
+        session = self.running.pop(event.session)
+        if event.void and session["started"].startswith(self.day):
+            self.sessions_today[node] -= 1
+        if event.needs_usd:
+            self.needs_usd[node] = event.needs_usd
+
+    # Landings, commits, pushes and lessons.
+
+    def _follow_changes(self, event: Event, memo: str, node: str) -> None:
+        if isinstance(event, events.WithCommit) and event.commit:
+            earlier = self.commits[memo][1]["files"] if memo in self.commits else {}
+            self.commits[memo] = (node, event.commit | {"files": earlier | event.commit["files"]}, "")
+        match event:
+            case events.Landing():
+                self.landings[memo] = (node, event.landing, "")
+            case events.LandingDelayed():
+                self.landings[memo] = (node, self.landings[memo][1], event.problem or "")
+            case events.Landed() | events.Undone() | events.LandingFailed():
+                del self.landings[memo]
+            case events.ChangeLost():
+                self.alerts[f"lost {memo}"] = f"Memo {memo}: {event.problem}"
+            case events.CommitDelayed():
+                self.commits[memo] = (node, self.commits[memo][1], event.problem or "")
+            case events.Committed():
+                self.commits.pop(memo, None)
+                if event.to_push and event.revision:
+                    self.unpushed.setdefault(node, []).append(event.revision)
+                    self.to_push[node] = True
+            case events.Pushed():
+                self.unpushed.pop(node, None)
+                self.to_push.pop(node, None)
+                self.alerts.pop(f"remote {node}", None)
+            case events.PullFailed():
+                self.alerts[f"remote {node}"] = event.problem or ""
+            case events.PushFailed():
+                self.alerts[f"remote {node}"] = event.problem or ""
+                self.to_push.pop(node, None)
+            case events.LessonRecorded():
+                del self.lessons[memo]
+                self.alerts.pop(f"lesson {node}", None)
+            case events.LessonFailed():
+                del self.lessons[memo]
+                self.alerts[f"lesson {node}"] = event.problem or ""
+
+    # The registry.
+
+    def _follow_nodes(self, event: Event, node: str) -> None:
+        match event:
+            case events.NodeLearned():
+                self.former.pop(node, None)
+                backlog = dict.fromkeys(event.backlog, True)
+                self.nodes[node] = Known(
+                    path=event.folder, auto=event.auto, backlog=backlog, organization=event.organization
+                )
+            case events.OrganizationChanged():
+                self.nodes[node]["organization"] = event.organization
+            case events.NodeRenamed():
+                self._rename(event.was, node)
+            case events.NodeForgotten():
+                self._forget(node, event.heirs)
+            case events.AddressesChanged():
+                for name, addresses in event.addresses.items():
+                    self._readdress(name, addresses)
+
+    def _forget(self, node: str, heirs: Sequence[str]) -> None:
+        del self.nodes[node]
         self._readdress(node, [])
-        self.former = {
-            name: sorted({*was, *heirs} - {node}) if node in was else was for name, was in self.former.items()
-        }
-        self.former[node] = heirs
+        for name, holders in self.former.items():
+            if node in holders:
+                self.former[name] = sorted({*holders, *heirs} - {node})
+        self.former[node] = list(heirs)
 
     def _readdress(self, node: str, addresses: list[str]) -> None:
         for lost in set(self.addresses.get(node, ())) - set(addresses):
@@ -269,46 +263,52 @@ class Totals:
         for memo, (node, commit, problem) in self.commits.items():
             self.commits[memo] = (new if node == old else node, commit, problem)
 
-    def _pause(self, node: str | None, event: Event) -> None:
-        self.paused[node or EVERY_NODE] = event["by"]
-        for session in self.running.values():
-            session["stop"] |= event["event"] == "stopped" and node in (None, session["node"])
+    # Pauses, schedules and the config.
 
-    def _start(self, node: str, event: Event) -> None:
-        if self.day != event["time"][:10]:
-            self.day, self.sessions_today = event["time"][:10], {}
-        self.sessions_today[node] = self.sessions_today.get(node, 0) + 1
-        self.turns[node] = self.turns.get(node, 0) + 1
-        if event["agent"] != "mesh-bus":  # a task that needs no agent says nothing about the caps
-            self.needs_usd.pop(node, None)
-        self.running[event["session"]] = Running(
-            memo=event["memo"],
-            node=node,
-            agent=event["agent"],
-            authority=event["authority"],
-            started=event["time"],
-            reserved_usd=0,
-            reserved_tokens=0,
-            tokens=0,
-            stop=False,
-        )
+    def _follow_home(self, event: Event, node: str) -> None:
+        match event:
+            case events.Paused():
+                self._pause(event, node)
+            case events.Resumed():
+                self.paused = dict.fromkeys(event.still_paused, event.by or "")
+                if not node:
+                    self.alerts.pop("paused", None)
+            case events.WithSchedule():
+                self.schedules[event.schedule] = event.standing
+            case events.ConfigChanged():
+                merged = {**self.settings, **event.settings}
+                self.settings = {key: value for key, value in merged.items() if value is not None}
+            case events.Format() if event.version > FORMAT:
+                raise Damaged(f"This home has journal format {event.version}. Upgrade mesh-bus to open it.")
 
-    def _spend(self, node: str, event: Event) -> None:
-        self.running[event["session"]] |= {"reserved_usd": 0, "reserved_tokens": 0}
-        self.running[event["session"]]["tokens"] += event["tokens"]
-        if event["tokens"]:
-            self.outages.pop(self.running[event["session"]]["agent"], None)
-        month = self.spend.setdefault(event["time"][:7], {})
-        spend = month.setdefault(node, Spend(usd=0, tokens=0, unpriced_tokens=0))
-        spend["tokens"] += event["tokens"]
-        if event["usd"] is None:
-            spend["unpriced_tokens"] += event["tokens"]
-        else:
-            spend["usd"] += event["usd"]
+    def _pause(self, event: events.Paused, node: str) -> None:
+        self.paused[node or EVERY_NODE] = event.by or ""
+        if event.problem:
+            self.alerts["paused"] = event.problem
+        if isinstance(event, events.Stopped):
+            for session in self.running.values():
+                session["stop"] |= node in ("", session["node"])
 
-    def _end(self, node: str, event: Event) -> None:
-        session = self.running.pop(event["session"])
-        if event.get("void") and session["started"].startswith(self.day):
-            self.sessions_today[node] -= 1
-        if "needs_usd" in event:
-            self.needs_usd[node] = event["needs_usd"]
+    # The link.
+
+    def _follow_link(self, event: Event, memo: str, node: str) -> None:
+        match event:
+            case events.Queued() | events.Lost():
+                self.outbox[memo] = event.host or ""
+            case events.WithLeg(leg="" | "sent"):
+                self.outbox.pop(memo, None)
+            case events.Leaving():
+                self._count_traffic(event, node)
+            case events.Received() if event.via:
+                self.guests[memo] = event.via
+            case events.ReceiptsSent():
+                self._note_receipts(event)
+        if memo in self.guests and isinstance(event, events.WithState) and event.state:
+            self.untold[memo] = event.seq
+
+    def _note_receipts(self, event: events.ReceiptsSent) -> None:
+        for guest, seq in event.told.items():
+            if self.untold.get(guest) == seq:  # else the memo has moved on meanwhile
+                del self.untold[guest]
+                if guest in event.closed:
+                    del self.guests[guest]

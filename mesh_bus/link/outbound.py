@@ -8,13 +8,14 @@ Every function here runs inside a transaction.
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from mesh_bus.delivery import route, threads
+from mesh_bus.delivery import archive, threads
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.dispatch import allowance
 from mesh_bus.errors import Damaged, Unreadable
-from mesh_bus.journal.record import CLOSED, Record
+from mesh_bus.journal import events
+from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
-from mesh_bus.journal.totals import Move
+from mesh_bus.journal.values import CLOSED, Move
 from mesh_bus.link.wire import Parcel, Receipt, pack
 from mesh_bus.memos import files
 from mesh_bus.sessions.secrets import scrub
@@ -68,53 +69,62 @@ def gather(bus: Bus, host: str, largest: int) -> Batch:
 
 
 def _parcel(bus: Bus, record: Record, largest: int) -> bytes | None:
-    if not record.away and (record.state != "waiting" or (files.stamp(record.path) or "") != record.stamp):
+    if not record.away and (record.state != "waiting" or (files.stamp(record.file.path) or "") != record.file.stamp):
         return None  # it is being edited, and the scan will route it again
     try:
-        data = bus.store.copy(record.sha)
+        data = bus.store.copy(record.file.sha)
     except Damaged as error:
-        route.close(bus, record, "rejected", str(error), record.node)  # its file, if it has one, is then read anew
+        archive.close(bus, record, events.Rejected(reason=str(error)))  # its file, if it has one, is then read anew
         return None
     if len(data) + _HEAD > largest:
         remedy = "run `mesh-bus link config` again with memo_bytes as it is here, and restart the server"
-        route.archive(bus, record, "rejected", f"It has {len(data):,} bytes, which the server does not take: {remedy}.")
+        reason = f"It has {len(data):,} bytes, which the server does not take: {remedy}."
+        archive.archive(bus, record, events.Rejected(reason=reason))
         return None
     if not record.away:
-        facts = {"delivered": True, "as_sent": record.sha, "share": allowance.share(bus, record)}
-        reason = f"It is leaving for host {record.host}."
-        bus.store.record("leaving", record.id, record.node, leg="leaving", sender=record.sender, reason=reason, **facts)
+        leaving = events.Leaving(
+            leg="leaving",
+            sender=record.sender,
+            reason=f"It is leaving for host {record.link.host}.",
+            delivered=True,
+            as_sent=record.file.sha,
+            share=allowance.share(bus, record),
+        )
+        bus.note(record, leaving)
     head = Parcel(
         id=record.id,
         thread=record.thread,
         sender=record.sender,
         to=record.node or "",
-        name=route.name_of(record),
-        allowance=record.share,
-        cc=record.cc,
-        waits=bool(record.waiter),
-        backlog=bool(record.unasked),
-        redirected=record.redirected,
-        by_hand=record.place == "incoming" or record.again,  # its file may have outlived that host's journal
-        worked=record.worked,
+        name=record.name,
+        allowance=record.link.share,
+        cc=record.link.cc,
+        waits=bool(record.replies.waiter),
+        backlog=bool(record.leash.unasked),
+        redirected=record.link.redirected,
+        by_hand=record.route.place == "incoming" or record.link.again,  # its file may have outlived that host's journal
+        worked=record.link.worked,
     )
     return pack(head, data)
 
 
 def receipt(bus: Bus, record: Record, seq: int, replaces: int | None = None) -> Receipt:
-    if record.state in CLOSED and not record.unused and (unused := allowance.unused(bus, record)):
-        bus.store.record("gave_back", record.id, record.node, unused=unused, allowance=record.allowance - unused)
+    if record.state in CLOSED and not record.link.unused and (unused := allowance.unused(bus, record)):
+        bus.note(record, events.GaveBack(unused=unused, allowance=record.link.allowance - unused))
     # A reason can quote what a session wrote, so once one has run it crosses only where a reply could.
-    open_to_sender = bus.router.may_answer(record.node or "", record.sender, record.via, bus.crossings(record))
-    open_to_sender |= record.crossed
+    open_to_sender = bus.router.may_answer(record.node or "", record.sender, record.link.via, bus.crossings(record))
+    open_to_sender |= record.route.crossed
     notes = threads.notes_of(bus, record) if record.state == "done" else ""
     return Receipt(
         id=record.id,
         seq=seq,
         state=record.state,
-        reason=record.reason if open_to_sender or not record.sessions else "The reason stays in its organization.",
+        reason=record.reason
+        if open_to_sender or not record.progress.sessions
+        else "The reason stays in its organization.",
         notes=scrub(bus.config.mesh, notes) if open_to_sender else None,
-        unused=record.unused,
-        worked=bool(record.sessions),
+        unused=record.link.unused,
+        worked=bool(record.progress.sessions),
         replaces=replaces,
     )
 
@@ -124,28 +134,28 @@ def acknowledged(bus: Bus, host: str, batch: Batch) -> None:
         if record := bus.ledger.open.get(memo):
             let_go(bus, record)
     if batch.told:
-        bus.store.record("receipts_sent", to=host, told=batch.told, closed=batch.closed)
+        bus.store.record(events.ReceiptsSent(to=host, told=batch.told, closed=batch.closed))
 
 
 def let_go(bus: Bus, record: Record) -> None:
     """The server has it, so its file can go. One that was edited meanwhile stays, and is taken for a new memo."""
-    if record.leg != "leaving":
+    if record.link.leg != "leaving":
         return
-    facts: dict[str, object] = {"name": route.name_of(record), "path": "", "stamp": ""}
-    if record.path:
-        facts["move"] = Move(memo=record.id, remove=record.path, stamp=_stamp_if_unchanged(record))
-    reason = f"The server has it for host {record.host}, which has sent no receipt yet."
-    bus.store.record("handed_over", record.id, record.node, leg="sent", reason=reason, **facts)
+    reason = f"The server has it for host {record.link.host}, which has sent no receipt yet."
+    handed_over = events.HandedOver(leg="sent", reason=reason, name=record.name, path="", stamp="")
+    if record.file.path:
+        handed_over.move = Move(memo=record.id, remove=record.file.path, stamp=_stamp_if_unchanged(record))
+    bus.note(record, handed_over)
 
 
 def _stamp_if_unchanged(record: Record) -> str:
     """A file that was only touched must not stay behind and be sent a second time."""
-    if files.stamp(record.path) != record.stamp:
+    if files.stamp(record.file.path) != record.file.stamp:
         with suppress(Unreadable, files.Incomplete):
-            data, stamp = files.read(record.path, int(record.stamp.split("-")[1]))
-            if sha_of(data) == record.sha:
+            data, stamp = files.read(record.file.path, int(record.file.stamp.split("-")[1]))
+            if sha_of(data) == record.file.sha:
                 return stamp
-    return record.stamp
+    return record.file.stamp
 
 
 def delayed(bus: Bus, host: str | None, why: str) -> None:
@@ -153,4 +163,4 @@ def delayed(bus: Bus, host: str | None, why: str) -> None:
     for memo, bound in list(bus.totals.outbox.items()):
         record, reason = bus.ledger.open[memo], f"It waits to go to host {bound}. {why}"
         if host in (None, bound) and record.state == "waiting" and record.reason != reason:
-            bus.store.record("delayed", memo, record.node, reason=reason)
+            bus.note(record, events.Delayed(reason=reason))

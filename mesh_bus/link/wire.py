@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints, TypeAdapter
 
-from mesh_bus.journal.record import State
+from mesh_bus.journal.values import State
 from mesh_bus.text import one_line, printable
 
 NOTES = 20_000  # characters

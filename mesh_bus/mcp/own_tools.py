@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from mesh_bus.delivery.route import name_of
 from mesh_bus.errors import MeshError, Refused
 from mesh_bus.mcp import server
 from mesh_bus.operations.own_session import OwnSession
@@ -18,7 +17,7 @@ Tick each action once it is done, then call finish, which checks the work and ar
 def list_inbox(own: OwnSession) -> str:
     """List this project's open memos, the most urgent first."""
     rows = [
-        {"id": r.id, "file": name_of(r), "from": r.sender or "the operator", "subject": r.subject, "state": r.state}
+        {"id": r.id, "file": r.name, "from": r.sender or "the operator", "subject": r.headers.subject, "state": r.state}
         for r in own.inbox()
     ]
     return json.dumps(rows, ensure_ascii=False)
@@ -42,7 +41,7 @@ def send_memo(own: OwnSession, to: str, subject: str, body: str, actions: Lines 
         raise Refused(f"A rule rejected memo {sent.id}.")
     return (
         f"Memo {sent.id} is delivered."
-        if sent.delivered
+        if sent.route.delivered
         else f"Memo {sent.id} is not delivered yet: it waits for the operator."
     )
 

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from mesh_bus.config.document import BadYaml, Bomb, parse_yaml
-from mesh_bus.errors import Unreadable
+from mesh_bus.errors import Unreadable, Unroutable
 from mesh_bus.text import one_line
 
 SUBJECT_KEYS = ("subject", "re", "title")
@@ -78,12 +78,12 @@ def parameters(block: str) -> object:
             entries = zip(parts[1::2], parts[2::2], strict=True)
             document = parse_yaml("".join(f"{key}:{source}" for key, source in entries if _is_parameters(key)))
     except BadYaml as error:
-        raise Unreadable(f"Its `parameters:` cannot be read ({error}); correct them and save it.") from None
+        raise Unroutable(f"its `parameters:` cannot be read ({error}); correct them and save it") from None
     top = document.data if isinstance(document.data, dict) else {}
     given = [value for key, value in top.items() if _is_parameters(key)]
     twice = [str(place[-1]) for place, _ in document.duplicates if _is_parameters(str(place[0]))]
     if twice or len(given) > 1:
-        raise Unreadable(f"Its frontmatter gives `{one_line([*twice, 'parameters'][0], 80)}` twice; keep one.")
+        raise Unroutable(f"its frontmatter gives `{one_line([*twice, 'parameters'][0], 80)}` twice; keep one")
     return given[0] if given else None
 
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 from loguru import logger
 
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.transitions import approvable
 from mesh_bus.journal.record import Record
 from mesh_bus.notify import sending
-from mesh_bus.reports import notify_state, sync_state
+from mesh_bus.reports import notify_state
 from mesh_bus.reports.notify_state import Told, key
-from mesh_bus.reports.status import problems_in
+from mesh_bus.reports.problems import problems_in
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import decode, one_line
 
@@ -20,20 +19,6 @@ _LISTED = 10  # items in one message; the rest are counted
 _REMEMBERED = 3600.0  # seconds: a fault that is back within them is the same fault
 _FIRST_RETRY, _LAST_RETRY = 15.0, 900.0
 _MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|<(?=[@!#]|https?:)")  # a chat service would act on these
-
-# A hold's own reason may quote an agent's notes or a check's output, so by default only its kind is told.
-_KINDS = {
-    "approval": "needs an approval",
-    "address": "its recipient is unclear",
-    "boundary": "it would cross organizations",
-    "rule": "a rule holds it",
-    "gate": "it failed the gate",
-    "blocked": "its agent is blocked",
-    "limit": "it reached a cap",
-    "thread": "its thread reached its cap",
-    "interrupted": "its session was cut off",
-    "failed": "its session failed",
-}
 
 
 class _Item(NamedTuple):
@@ -83,12 +68,11 @@ class Notifier:
         with bus.store.lock:
             problems = list(problems_in(bus))
             items = {
-                key(f"{record.id} {record.asked} {record.unclear}"): _about(record, bodies=bodies)
+                key(f"{record.id} {record.request.asked} {record.request.unclear}"): _about(record, bodies=bodies)
                 for record in bus.ledger.open.values()
-                if record.state == "held" or (record.state == "awaiting_answer" and record.question)
+                if record.needs_operator
             }
-        own = set(notify_state.problems(bus.config))
-        return {_fault(problem): _Item(one_line(problem, 400)) for problem in problems if problem not in own} | items
+        return {key(each.fault): _Item(one_line(each.text, 400)) for each in problems if each.fault} | items
 
     def _message(self, items: list[_Item]) -> tuple[str, str]:
         lines = []
@@ -103,25 +87,19 @@ class Notifier:
 
 
 def _about(record: Record, *, bodies: bool) -> _Item:
-    memo = f'"{one_line(record.subject or "(no subject)", 80)}" ({record.id})'
+    memo = f'"{one_line(record.headers.subject or "(no subject)", 80)}" ({record.id})'
     where = one_line(record.node or "the inbox", 60)
     if record.state == "awaiting_answer":
-        line = f"Question from {where} about {memo}" + (f": {one_line(record.question, 500)}" if bodies else ".")
+        line = f"Question from {where} about {memo}" + (
+            f": {one_line(record.request.question, 500)}" if bodies else "."
+        )
     else:
-        kinds = dict.fromkeys(_KINDS.get(kind.partition(":")[0], kind.partition(":")[0]) for kind in record.holds)
-        unclear = "; your answer was neither yes nor no" if record.unclear else ""
+        # A hold's own words may quote an agent's notes or a check's output, so by default only its kind is told.
+        kinds = [kind.brief for kind in record.holds.kinds]
+        unclear = "; your answer was neither yes nor no" if record.request.unclear else ""
         why = one_line(record.reason, 500) if bodies else f"{', '.join(kinds)}{unclear}."
-        line = f"{'Approve?' if approvable(record) else 'Held:'} {memo} in {where}: {why}"
-    return _Item(line, record.sha if bodies else "")
-
-
-def _fault(problem: str) -> str:
-    """One key for one fault, however many nodes it stops and whatever figures its text has this time."""
-    if problem.startswith((sync_state.FAILING, "The audit is not being committed")):
-        return key(problem.partition(":")[0])
-    if problem.startswith("The folder of"):  # its figures are a node's name
-        return key(problem)
-    return key(re.sub(r"^Memos wait in .*?: |(?<![\w/-])\d{1,6}\b", "", problem))
+        line = f"{'Approve?' if record.is_approvable else 'Held:'} {memo} in {where}: {why}"
+    return _Item(line, record.file.sha if bodies else "")
 
 
 def _aged(entry: Told | None, items: dict[str, _Item], now: float) -> Told:

@@ -17,7 +17,7 @@ _POLITE = "please|thanks|thank you|it"
 
 def name(record: Record) -> str:
     """A new name whenever what is asked changes, so that an old answer can never count for it."""
-    return f"{slug(record.subject, 40) or 'memo'}-{record.id}-{record.asked}.md"
+    return f"{slug(record.headers.subject, 40) or 'memo'}-{record.id}-{record.request.asked}.md"
 
 
 def asked_in(file_name: str) -> tuple[str, int] | None:
@@ -28,14 +28,17 @@ def asked_in(file_name: str) -> tuple[str, int] | None:
 def render(record: Record, memo_text: str) -> str:
     """Everything that a memo or an agent wrote is quoted or on a line of ours, so none of it can be the heading."""
     shown = printable(memo_text[:_QUOTED]) + ("\n[…]" if len(memo_text) > _QUOTED else "")
-    subject = _inert(record.subject or "(no subject)")
-    about = f"From {_inert(record.sender or record.author or 'you')} to {_inert(record.node or record.address)}."
-    if record.question:
-        top = f"# Question from {_inert(record.node or '')}\n\n{_block(record.question)}\n\nIt is working on: {subject}"
+    headers, request = record.headers, record.request
+    subject = _inert(headers.subject or "(no subject)")
+    about = f"From {_inert(record.sender or headers.author or 'you')} to {_inert(record.node or headers.address)}."
+    if request.question:
+        top = (
+            f"# Question from {_inert(record.node or '')}\n\n{_block(request.question)}\n\nIt is working on: {subject}"
+        )
         hint = "Write your answer below and save."
     else:
         top = f"# Approve? {subject}\n\n{_inert(record.reason, 800)}"
-        top += f"\n\n{_verbatim(record.detail)}" if record.detail else ""
+        top += f"\n\n{_verbatim(request.detail)}" if request.detail else ""
         hint = "Write yes or no below and save."
     return f"{top}\n\n## The memo\n\n{about}\n\n{_block(shown)}\n\n## Answer\n<!-- {hint} -->\n\n"
 

@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from mesh_bus import disk
-from mesh_bus.delivery import folders
+from mesh_bus.delivery import folders, transitions
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.transitions import approvable, restate
+from mesh_bus.delivery.intake import Intake
 from mesh_bus.errors import MeshError, Unreadable
+from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
 from mesh_bus.memos import files
 from mesh_bus.operations import consent, question_file
@@ -17,10 +18,6 @@ from mesh_bus.text import decode, one_line
 
 _LARGEST = 2_000_000  # bytes
 _UNCLEAR = "Not understood"
-
-
-def asks(record: Record) -> bool:
-    return approvable(record) or (record.state == "awaiting_answer" and bool(record.question))
 
 
 class Questions:
@@ -41,7 +38,9 @@ class Questions:
         Returns whether there was anything to do.
         """
         self.bus.store.flush()  # no file may ask what the journal does not
-        wanted = {question_file.name(record): record for record in self.bus.ledger.open.values() if asks(record)}
+        wanted = {
+            question_file.name(record): record for record in self.bus.ledger.open.values() if record.can_be_answered
+        }
         self.asking = {record.id for record in wanted.values()}
         present = set(filter(question_file.asked_in, folders.names_in(str(self.open))))
         for name in present - wanted.keys():
@@ -54,7 +53,7 @@ class Questions:
     def _write(self, path: Path, record: Record) -> None:
         for folder in (self.open, self.answered):
             folder.mkdir(parents=True, exist_ok=True)
-        memo_text = decode(self.bus.store.intact(record.sha) or b"") or ""
+        memo_text = decode(self.bus.store.intact(record.file.sha) or b"") or ""
         disk.replace(path, question_file.render(record, scrub(self.bus.config.mesh, memo_text)).encode())
         self._read[str(path)] = files.stamp(str(path))
 
@@ -72,40 +71,46 @@ class Questions:
     def paths(self) -> list[str]:
         """Every file that may hold an answer which has not been taken."""
         present = set(folders.names_in(str(self.open)))
-        names = (question_file.name(record) for record in self.bus.ledger.open.values() if asks(record))
+        names = (question_file.name(record) for record in self.bus.ledger.open.values() if record.can_be_answered)
         return [f"{self.open if name in present else self.answered}/{name}" for name in names]
 
-    def look(self, path: str, *, at_once: bool = False) -> None:
+    def memo_file(self, path: str) -> str:
+        """The file of the memo that a question's file is about, or nothing."""
+        asked = question_file.asked_in(os.path.basename(path))
+        record = self.bus.ledger.open.get(asked[0]) if asked else None
+        return record.file.path if record else ""
+
+    def look(self, intake: Intake, path: str, *, at_once: bool = False) -> None:
         """Act on the answer in a file, if it has one. Raises Incomplete while it is being written."""
         bus, asked = self.bus, question_file.asked_in(os.path.basename(path))
         record = bus.ledger.open.get(asked[0]) if asked else None
-        if not record or not asks(record) or files.stamp(path) in (None, self._read.get(path)):
+        if not record or not record.can_be_answered or files.stamp(path) in (None, self._read.get(path)):
             return
         with suppress(MeshError):  # such as a memo that was archived by hand meanwhile
             data, stamp = files.read(path, _LARGEST, at_once=at_once)
             if answer := question_file.answer_in(text := decode(data) or ""):
-                consent.refresh(bus, record)
-                if asked == (record.id, record.asked):
+                consent.refresh(intake, record)
+                if asked == (record.id, record.request.asked):
                     self._take(record, answer, path, text, stamp)
             else:  # an answer is not noted as read, since the journal may yet fail to take it
                 self._read[path] = stamp
 
     def _take(self, record: Record, answer: str, path: str, text: str, stamp: str) -> None:
-        by = f"the operator in questions/{os.path.basename(path)}"
-        if record.question:
+        by = f"the operator{events.BEFORE_THE_FILE}{os.path.basename(path)}"
+        if record.request.question:
             consent.answer(self.bus, record, answer, by)
         elif (verdict := question_file.yes_or_no(answer)) is None:
             self._read[path] = stamp
             self._say_unclear(record, answer, path, text)
         elif verdict:
-            consent.approve(self.bus, record, list(record.holds), by)
+            consent.approve(self.bus, record, record.holds, by)
         else:
             consent.reject(self.bus, record, by)
 
     def _say_unclear(self, record: Record, answer: str, path: str, text: str) -> None:
         said = one_line(answer, 60)
-        if record.unclear != said:
-            restate(self.bus, record, "answer_unclear", unclear=said)
+        if record.request.unclear != said:
+            transitions.note_unclear_answer(self.bus, record, said)
         if _UNCLEAR not in text[-len(answer) - 200 :] and files.stamp(path) == self._read[path]:
             notice = f"\n<!-- {_UNCLEAR}, so the memo is still held. Replace your answer with a plain yes or no. -->\n"
             disk.replace(Path(path), (text.rstrip() + notice).encode())

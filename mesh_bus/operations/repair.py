@@ -5,17 +5,15 @@ from typing import TypedDict
 
 from mesh_bus import disk
 from mesh_bus.config.home import Home
-from mesh_bus.delivery import config_changes, losses, route
+from mesh_bus.delivery import config_changes, losses, post, transitions
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.delivery.transitions import restate, setbacks
 from mesh_bus.errors import Unreadable
-from mesh_bus.journal import chain, history, marks, presence, soundness
+from mesh_bus.journal import chain, events, history, holds, marks, presence, soundness
 from mesh_bus.journal.restore import Restoration
 from mesh_bus.journal.store import read_copy, sha_of
 from mesh_bus.memos import files
-from mesh_bus.operations.own_session import usable
+from mesh_bus.operations.operation import operator, usable_config
 from mesh_bus.operations.questions import Questions
-from mesh_bus.operations.triggers import operator
 from mesh_bus.reports import verify
 from mesh_bus.text import some
 
@@ -30,7 +28,7 @@ class Repaired(TypedDict):
 
 
 def repair(home: Home) -> Repaired:
-    config = usable(home)
+    config = usable_config(home)
     home.make_run()
     home.audit.mkdir(exist_ok=True)
     with disk.locked(home.run):  # no commit is made meanwhile
@@ -59,15 +57,15 @@ def _account(bus: Bus, work: Restoration) -> Repaired:
     if work.files or copies_lost or unmet:
         lines_lost, restored = sorted({position.hash for position in unmet}), work.files[:_NAMED]
         bus.store.record(
-            "audit_repaired", by=operator(), files=restored, copies_lost=copies_lost, lines_lost=lines_lost
+            events.AuditRepaired(by=operator(), files=restored, copies_lost=copies_lost, lines_lost=lines_lost)
         )
     loss = losses.hold_everything(bus, "Lines of the journal were lost, and git does not have them") if unmet else None
     if work.files and not loss and (rewound := config_changes.unjournalled(bus)):
         cause = f"The config may have been rewound too, since it differs from the journal's in {some(rewound)}"
         loss = losses.hold_everything(bus, cause, "The config may have been rewound, and with it a rule that held it")
-    for record in [r for r in bus.ledger.open.values() if r.sha in spoilt and "unreadable" in r.holds]:
-        restate(bus, record, holds=setbacks(record))
-        route.route_again(bus, record)
+    for record in [r for r in bus.ledger.open.values() if r.file.sha in spoilt and holds.unreadable in r.holds]:
+        transitions.hold(bus, record, record.holds.setbacks)
+        post.route_again(bus, record)
     bus.move_files()
     Questions(bus).tend()
     kept_in = str(work.aside) if work.aside.exists() else None
@@ -77,8 +75,8 @@ def _account(bus: Bus, work: Restoration) -> Repaired:
 def _in_their_files(bus: Bus, shas: set[str]) -> dict[str, bytes]:
     """Those of these versions of memos that are still in an inbox or an archive."""
     found = {}
-    for record in [record for record in bus.ledger.every() if record.sha in shas] if shas else ():
+    for record in [record for record in bus.ledger.every() if record.file.sha in shas] if shas else ():
         with suppress(Unreadable, files.Incomplete):
-            data, _ = files.read(record.path, 3 * bus.byte_limit(record.node))
+            data, _ = files.read(record.file.path, 3 * bus.byte_limit(record.node))
             found[sha_of(data)] = data
     return found

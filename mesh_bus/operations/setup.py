@@ -17,7 +17,8 @@ from mesh_bus.journal import history
 from mesh_bus.journal.record import Record
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.nodes import factory, folder_layout
-from mesh_bus.operations.triggers import operation, send
+from mesh_bus.operations.operation import operation
+from mesh_bus.operations.triggers import send
 from mesh_bus.text import quote, slug
 
 _STARTERS = (("config", "mesh.yaml"), ("config", "registry.yaml"), ("routing", "routes.yaml"))

@@ -11,10 +11,11 @@ from mesh_bus.config.registry import Node
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.dispatch import aside, landing, node_git
 from mesh_bus.errors import MeshError
-from mesh_bus.journal import reading
-from mesh_bus.journal.record import CLOSED, Record
+from mesh_bus.journal import events, reading
+from mesh_bus.journal.record import Record
+from mesh_bus.journal.values import CLOSED
 from mesh_bus.nodes.progress import Progress
-from mesh_bus.operations.triggers import opened, operator
+from mesh_bus.operations.operation import opened, operator
 from mesh_bus.reports import views
 from mesh_bus.text import one_line
 
@@ -35,14 +36,12 @@ def undo(home: Home, memo: str) -> dict[str, Any]:
             with suppress(OSError):  # the files are back, and the commit stays owed
                 node_git.commit(bus, node.name)
         record = bus.ledger.get(record.id)
-        story = [
-            each for each in reading.newest_first(home.audit, record.id, record.first) if each["memo"] == record.id
-        ]
+        story = reading.story(home.audit, record.id, record.first)
         return {
             **views.row(record, bus.totals, daemon_up=True),
             "files": done.shown.files,
-            "commit": story[0].get("revision"),
-            "not_undone": _beyond_undoing(bus, story[::-1]),
+            "commit": story[-1].revision if isinstance(story[-1], events.Committed) else None,
+            "not_undone": _beyond_undoing(bus, story),
         }
 
 
@@ -51,7 +50,7 @@ def _undo(bus: Bus, node: Node, memo: str) -> Landing:
         record = bus.ledger.get(memo)
         _require_undoable(bus, record)
     change = landing.change_of(bus, node, memo)
-    if not (landed := Landing.load(change.folder, record.landed)):
+    if not (landed := Landing.load(change.folder, record.change.landed)):
         days = bus.config.limits(node.name).keep_days
         raise MeshError(
             f"The copies for memo {memo} are gone from .run/, where they stay for keep_days ({days:g}). Use git."
@@ -63,7 +62,7 @@ def _undo(bus: Bus, node: Node, memo: str) -> Landing:
     keep_contents(change, planned)
     with bus.transaction():
         _require_undoable(bus, bus.ledger.get(memo))
-        bus.store.record("landing", memo, node.name, landing=planned.number)
+        bus.store.record(events.Landing(landing=planned.number), memo, node.name)
     try:
         landing.carry_out(bus, memo, change, planned)
     except TakenBack as error:
@@ -72,12 +71,14 @@ def _undo(bus: Bus, node: Node, memo: str) -> Landing:
 
 
 def _require_undoable(bus: Bus, record: Record) -> None:
-    if not record.landed:
+    if not record.change.landed:
         why = "It was finished by hand or by an earlier version: use git." if record.state == "done" else record.reason
         raise MeshError(f"No change of memo {record.id} has landed, so there is nothing to undo. {why}")
-    if not aside.is_still(bus, record.landed_in, record.node):
-        raise MeshError(f"Memo {record.id} landed in {record.landed_in}, and has gone to another node since. Use git.")
-    if record.undone:
+    if not aside.is_same_node(bus, record.change.landed_in, record.node):
+        raise MeshError(
+            f"Memo {record.id} landed in {record.change.landed_in}, and has gone to another node since. Use git."
+        )
+    if record.change.undone:
         raise MeshError(f"Memo {record.id} is already undone. `mesh-bus reopen {record.id}` has it worked again.")
     if record.state == "running" or (record.state not in CLOSED and record.is_finished):
         raise MeshError(f"Memo {record.id} is being worked again. Wait for that to land, or reject it first.")
@@ -87,18 +88,19 @@ def _require_undoable(bus: Bus, record: Record) -> None:
         )
 
 
-def _beyond_undoing(bus: Bus, story: list[dict[str, Any]]) -> list[str]:
+def _beyond_undoing(bus: Bus, story: list[events.Event]) -> list[str]:
     """What the memo's sessions did outside the node's files, for the landing that was undone."""
-    landings = [number for number, line in enumerate(story) if line["event"] == "landed"]
+    landings = [number for number, event in enumerate(story) if isinstance(event, events.Landed)]
+    since = landings[-2] if len(landings) > 1 else 0
     found = []
-    for line in story[landings[-2] if len(landings) > 1 else 0 : landings[-1]]:
-        if line["event"] == "sent":
-            sent = bus.ledger.get(line["memo_sent"])
-            found.append(
-                f'It sent memo {sent.id}, "{one_line(sent.subject)}", to {sent.node or one_line(sent.address)}.'
-            )
-        elif line["event"] in ("tool_called", "call_started"):
-            found.append(
-                f"It called the tool {line['tool']}{' with ' + line['arguments'] if 'arguments' in line else ''}."
-            )
+    for event in story[since : landings[-1]]:
+        match event:
+            case events.Sent():
+                sent = bus.ledger.get(event.memo_sent)
+                recipient = sent.node or one_line(sent.headers.address)
+                found.append(f'It sent memo {sent.id}, "{one_line(sent.headers.subject)}", to {recipient}.')
+            case events.ToolCalled():
+                found.append(f"It called the tool {event.tool} with {event.arguments}.")
+            case events.CallStarted():
+                found.append(f"It called the tool {event.tool}.")
     return found

@@ -6,7 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterable
 
 from mesh_bus.config.registry import OWN, Registry
-from mesh_bus.journal.chain import Event
+from mesh_bus.journal import events
+from mesh_bus.journal.events import Event
 
 WITHHELD = "[withheld]"
 UNKNOWN = ""  # the organization of a node that nothing places
@@ -22,25 +23,31 @@ class Clients:
         self._spans: dict[str, list[tuple[int, str]]] = {}  # node -> from which line it was whose
         self.names: dict[str, set[str]] = {}  # organization -> all that it and its nodes were ever called
         self.spellings: dict[str, str] = {}
-        folders: dict[str, str] = {}
+        self._folders = folders = dict[str, str]()
         for line in lines:
-            if line["event"] == "node_renamed" and (was := line["was"]) in self._spans:
-                line = line | {"folder": folders[was], "organization": self._spans[was][-1][1]}
-            if line["memo"] or not (node := line["node"]) or not line.keys() & {"folder", "organization"}:
-                continue
-            spans, folder = self._spans.setdefault(node, []), line.get("folder") or folders.get(node, "")
-            same = bool(spans) and folder == folders.get(node)  # in another folder, the name may be another project's
-            folders[node] = folder
-            if not same or line.get("organization"):
-                organization = self._note(line.get("organization", UNKNOWN), node, folder, os.path.basename(folder))
-                since = spans.pop()[0] if same and spans[-1][1] == UNKNOWN else line["seq"]
-                spans.append((since, organization))
+            node = line.node or ""
+            match line:
+                case events.NodeLearned():
+                    self._place(node, line.seq, line.folder, line.organization)
+                case events.OrganizationChanged():
+                    self._place(node, line.seq, folders.get(node, ""), line.organization)
+                case events.NodeRenamed() if line.was in self._spans:
+                    self._place(node, line.seq, folders[line.was], self._spans[line.was][-1][1])
         for entry in registry.whole.nodes.values():
             called = entry.name, str(entry.path), entry.path.name, entry.listed_path, *entry.aliases
             organization = self._note(entry.organization, *called)
             spans = self._spans.setdefault(entry.name, [(0, UNKNOWN)])
             if spans[-1][1] == UNKNOWN and folders.get(entry.name, "") in ("", str(entry.path)):
                 spans[-1] = spans[-1][0], organization
+
+    def _place(self, node: str, seq: int, folder: str, organization: str) -> None:
+        spans = self._spans.setdefault(node, [])
+        is_same = bool(spans) and folder == self._folders.get(node)  # elsewhere, the name may be another project's
+        self._folders[node] = folder
+        if organization or not is_same:
+            key = self._note(organization, node, folder, os.path.basename(folder))
+            since = spans.pop()[0] if is_same and spans[-1][1] == UNKNOWN else seq
+            spans.append((since, key))
 
     def _note(self, organization: str, *names: str) -> str:
         key = organization.casefold()

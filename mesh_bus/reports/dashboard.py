@@ -14,7 +14,8 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.journal.totals import EVERY_NODE, Totals
 from mesh_bus.nodes.scanner import STATUSES, Scanner, dependencies
 from mesh_bus.reports.graph import graph
-from mesh_bus.reports.status import problems_in, spend
+from mesh_bus.reports.problems import problems_in
+from mesh_bus.reports.status import spend
 from mesh_bus.reports.views import Row, row
 from mesh_bus.text import one_line
 
@@ -55,10 +56,12 @@ class _Moment(Bus):
             self._totals.spend = {month: dict(nodes) for month, nodes in bus.totals.spend.items()}
             records = bus.ledger.open.values()
             self.counts = Counter(record.state for record in records)
-            asking = [r for r in records if r.state == "held" or (r.state == "awaiting_answer" and r.question)]
+            asking = [r for r in records if r.needs_operator]
             first = heapq.nsmallest(MOST_ROWS, asking, key=lambda record: (record.state == "held", record.first))
             self.asking, self.first = len(asking), [row(record, bus.totals, daemon_up=True) for record in first]
-            waiting = [(r.node, r.queued) for r in records if r.state == "waiting" and r.delivered and r.node]
+            waiting = [
+                (r.node, r.leash.queued) for r in records if r.state == "waiting" and r.route.delivered and r.node
+            ]
             self.queued = Counter(node for node, queued in waiting if queued)
             self.by_hand = Counter(node for node, queued in waiting if not queued)
             self.running: list[tuple[Row, str]] = [
@@ -98,7 +101,7 @@ def _page(moment: _Moment, nodes: Nodes) -> str:
 
 def _needs_you(moment: _Moment) -> list[str]:
     memos = [(r["id"], r["from"] or "operator", r["to"], r["subject"], r["reason"]) for r in moment.first]
-    problems = [(problem,) for problem in problems_in(moment)]
+    problems = [(problem.text,) for problem in problems_in(moment)]
     if paused := sorted(moment.totals.paused):
         where = "every node" if EVERY_NODE in paused else one_line(", ".join(paused))
         problems.insert(0, (f"Sessions are paused in {where}: `mesh-bus resume` lets them start.",))

@@ -10,7 +10,7 @@ from mesh_bus.changes.plan import Landing
 from mesh_bus.changes.versions import has_content
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError
-from mesh_bus.journal import reading
+from mesh_bus.journal import events, reading
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import Store
 
@@ -19,19 +19,14 @@ def diff(home: Home, prefix: str) -> list[dict[str, Any]]:
     """One entry for the change. Where that is gone, one for each session that left its diff."""
     record, change = _open(home, prefix)
     if not (found := _steps(record, change)):
-        lines = reading.newest_first(home.audit, record.id, record.first)
-        ended = [line for line in lines if line["event"] == "session_ended" and line["session"] in record.sessions]
+        story = reading.story(home.audit, record.id, record.first)
         return [
-            {
-                "session": line["session"],
-                "state": "",
-                "files": line.get("changed", []),
-                "diff": session_diff(home, line["session"]),
-            }
-            for line in reversed(ended)
+            {"session": end.session, "state": "", "files": end.changed or [], "diff": session_diff(home, end.session)}
+            for end in story
+            if isinstance(end, events.SessionEnded) and end.session in record.progress.sessions
         ]
     state, shown = found
-    session = record.sessions[-1] if record.sessions else ""
+    session = record.progress.sessions[-1] if record.progress.sessions else ""
     return [{"session": session, "state": state, "files": shown.files, "diff": shown.text(change.contents)}]
 
 
@@ -61,8 +56,12 @@ def _open(home: Home, prefix: str) -> tuple[Record, Change]:
 
 
 def _steps(record: Record, change: Change) -> tuple[str, diffs.Shown] | None:
-    if change.is_saved and (record.aside or record.state == "running" or not record.landed) and not record.work:
+    if (
+        change.is_saved
+        and (record.change.aside or record.state == "running" or not record.change.landed)
+        and not record.change.work
+    ):
         return "aside", diffs.Shown.aside(change)
-    if record.landed and (landing := Landing.load(change.folder, record.landed)):
-        return "undone" if record.undone else "landed", landing.shown
+    if record.change.landed and (landing := Landing.load(change.folder, record.change.landed)):
+        return "undone" if record.change.undone else "landed", landing.shown
     return None

@@ -1,46 +1,50 @@
 """A journal line in words, the same in the terminal and in the console."""
 
-from datetime import datetime
-from typing import Any
+from collections.abc import Iterator
 
+from mesh_bus.journal import events
+from mesh_bus.journal.events import Event
 from mesh_bus.text import one_line, some
 
 
-def when(time: str) -> str:
-    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+def is_for_people(event: Event) -> bool:
+    return not event.is_bookkeeping
 
 
-def tells(line: dict[str, Any]) -> bool:
-    """Whether a journal line says anything to a person."""
-    return line["event"] not in (
-        "moved",
-        "reserved",
-        "format",
-        "commit_due",
-        "served",
-        "sent",
-        "awaited",
-        "foreign",
-        "addresses_changed",
-    )
+def in_words(event: Event) -> str:
+    return one_line(" ".join(part for part in _parts(event) if isinstance(part, str) and part), 400)
 
 
-def told(line: dict[str, Any]) -> str:
-    keys = ("subject", "why", "reason", "authority", "problem", "ending", "revision", "tool")
-    words = [str(line[key]) for key in keys if line.get(key)]
-    if line["event"] == "committed" and not line.get("revision"):
-        words.insert(0, "No commit was made.")
-    if line["event"] == "config_changed":
-        words.append("; ".join(_setting(key, now, line["before"].get(key)) for key, now in line["settings"].items()))
-    if line["event"] == "audit_repaired":
-        words.append(some(line["files"]))
-    if "by" in line:
-        words.append(f"by {line['by']}")
-    if "tokens" in line:
-        usd = "unpriced" if line["usd"] is None else f"${line['usd']:.4f}"
-        words.append(f"{line['tokens']:,} tokens, {usd}")
-    return one_line(" ".join(words), 400)
+def _parts(event: Event) -> Iterator[object]:
+    if isinstance(event, events.Committed) and not event.revision:
+        yield "No commit was made."
+    if isinstance(event, events.WithHeaders):
+        yield event.subject
+    if isinstance(event, events.WithRoute):
+        yield event.why
+    if isinstance(event, events.WithReason):
+        yield event.reason
+    if isinstance(event, events.WithProblem):
+        yield event.problem
+    match event:
+        case events.SessionStarted():
+            yield event.authority
+        case events.SessionEnded():
+            yield event.ending
+        case events.Committed() | events.Pushed():
+            yield event.revision
+        case events.WithTool():
+            yield event.tool
+        case events.WithUsage():
+            yield f"{event.tokens:,} tokens, " + ("unpriced" if event.usd is None else f"${event.usd:.4f}")
+        case events.ConfigChanged():
+            yield "; ".join(_setting(key, now, event.before.get(key)) for key, now in event.settings.items())
+        case events.AuditRepaired():
+            yield some(event.files)
+    if isinstance(event, events.WithPerson) and event.by:
+        yield f"by {event.by}"
 
 
 def _setting(key: str, now: str | None, before: str | None) -> str:
-    return f"{key} {'removed' if now is None else f'= {now}'}" + ("" if before is None else f" (was {before})")
+    change = f"{key} removed" if now is None else f"{key} = {now}"
+    return change if before is None else f"{change} (was {before})"

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
 from datetime import datetime
 from operator import attrgetter
 from typing import Any
@@ -10,16 +9,15 @@ from typing import Any
 from mesh_bus import disk
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
-from mesh_bus.delivery import claims, folders
+from mesh_bus.delivery import folders
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.journal import marks, presence, reading, soundness
-from mesh_bus.journal.record import CLOSED, OPEN
 from mesh_bus.journal.totals import EVERY_NODE
+from mesh_bus.journal.values import CLOSED, OPEN
 from mesh_bus.memos.files import is_memo
 from mesh_bus.nodes import other_hosts
-from mesh_bus.reports import notify_state, stuck_schedules, sync_state
+from mesh_bus.reports.problems import texts
 from mesh_bus.reports.views import row
-from mesh_bus.routing.rules import stale_rules
 from mesh_bus.sandbox.processes import session_processes
 
 
@@ -47,7 +45,7 @@ def status(home: Home) -> dict[str, Any]:
     early = [row(record, totals, daemon_up=daemon_up) for record in bus.ledger.archived_early()]
     unread, other, conflicts = _files(bus)
     damage = soundness.problems(home)
-    problems = list(dict.fromkeys([*damage, *problems_in(bus)]))
+    problems = list(dict.fromkeys([*damage, *texts(bus)]))
     problems += (f"Memo {each['id']} was archived early: {each['path']}" for each in early)
     remedy = "merge it into the original or rename it, or else delete it"
     problems += (f"{path} is a sync tool's conflict copy, and is not read: {remedy}." for path in conflicts)
@@ -96,7 +94,7 @@ def _lag(bus: Bus) -> dict[str, float]:
     committed = marks.progress(bus.home).committed.seq if (bus.home.root / ".git").exists() else 0
     lines = max(bus.store.position.seq - committed, 0)
     first = next(reading.newest_first(bus.home.audit, f'{{"seq":{committed + 1},', committed), None) if lines else None
-    age = bus.store.clock() - datetime.fromisoformat(first["time"]).timestamp() if first else 0
+    age = bus.store.clock() - datetime.fromisoformat(first.time).timestamp() if first else 0
     return {"lines": lines, "seconds": round(max(age, 0), 1)}
 
 
@@ -116,38 +114,3 @@ def _files(bus: Bus) -> tuple[int, int, list[str]]:
                 other += not name.startswith(".") and name.lower() not in ("readme.md", "manifest.md")
                 conflicts += [f"{folder}/{name}"] if name.endswith(".md") and disk.is_conflict_copy(name) else []
     return unread, other, conflicts
-
-
-def problems_in(bus: Bus) -> Iterator[str]:
-    totals = bus.totals
-    yield from bus.config.problems
-    yield from stale_rules(bus.config.routes, bus.config.registry.whole, totals.former)
-    for node in bus.config.registry.nodes.values():
-        if trouble := folders.trouble(node, known=node.name in totals.nodes) or claims.rival(bus.home, node):
-            yield f"{trouble}."
-    if soundness.is_suspect(bus.home):
-        yield from soundness.problems(bus.home)
-    if problem := marks.progress(bus.home).problem:
-        yield f"The audit is not being committed: {problem}"
-    if bus.config.mesh.sync:
-        yield from sync_state.problems(bus.home)
-    yield from other_hosts.problems(bus.config)
-    yield from notify_state.problems(bus.config)
-    yield from stuck_schedules.problems(bus)
-    yield from totals.alerts.values()
-    resting = [rest["reason"] for rest in totals.resting.values()]
-    yield from resting
-    for name, obstacle in totals.obstacles.items():
-        if not bus.trouble(name) and not any(reason in obstacle for reason in resting):
-            yield f"Memos wait in {name}: {obstacle}"
-    for memo, (name, _, problem) in totals.landings.items():
-        if problem:
-            yield f"The change of memo {memo} is not all in {name} yet, and will be tried again: {problem}"
-    yield from (
-        f"Memo {record.id}: {record.delay}" for record in bus.ledger.open.values() if record.delay and record.queued
-    )
-    for memo, (name, _, problem) in totals.commits.items():
-        if problem:
-            yield f"The commit for memo {memo} in {name} waits, and will be tried again: {problem}"
-    for memo, problem in totals.stuck.items():
-        yield f"The file of memo {memo} could not be moved, and it will be tried again: {problem}"

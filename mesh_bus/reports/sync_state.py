@@ -65,9 +65,7 @@ def keep_failure(home: Home, problem: str) -> None:
     disk.replace(folder(home) / "failure", problem.encode(errors="replace"))
 
 
-def problems(home: Home) -> Iterator[str]:
-    if problem := failure(home):
-        yield f"{FAILING}, and it will be tried again: {problem}"
+def changes_not_taken(home: Home) -> Iterator[str]:
     changes = set_aside(home)
     if waiting := [change for change in changes if not change.refusal]:
         yield (

@@ -13,14 +13,16 @@ from mesh_bus.config.load import Config
 from mesh_bus.config.registry import OWN
 from mesh_bus.config.schema import did_you_mean
 from mesh_bus.errors import MeshError
-from mesh_bus.journal import chain
-from mesh_bus.journal.chain import Event
+from mesh_bus.journal import chain, events
+from mesh_bus.journal.events import Event
+from mesh_bus.journal.holds import Holds
+from mesh_bus.journal.line import ABSENT
 from mesh_bus.journal.store import Store
 from mesh_bus.reports.clients import UNKNOWN, WITHHELD, Censor, Clients
-from mesh_bus.reports.event_text import tells
 from mesh_bus.text import decode
 
 OUTSIDE = "another organization"
+_OF_A_SESSION = (events.SessionStarted, events.SessionEnded, events.WithSession, events.WithUsage)
 
 
 class Entry(NamedTuple):
@@ -52,11 +54,17 @@ class Trail(NamedTuple):
     unplaced: list[str]  # for the operator, never for the client
 
 
+class _Line(NamedTuple):
+    event: Event
+    node: str  # that the memo was in by then
+    side: str | None  # that node's organization
+
+
 @dataclass
 class _Memo:
     thread: str
     original: str  # the memo that it is one recipient's copy of, else itself
-    lines: list[Event] = field(default_factory=list)  # those that the organization may know of
+    lines: list[_Line] = field(default_factory=list)  # those that the organization may know of
     writers: dict[str, str] = field(default_factory=dict)  # node -> its organization when it wrote
     node: str = ""
     side: str | None = None  # the organization of `node`
@@ -91,29 +99,55 @@ def _lines(config: Config) -> Iterator[Event]:
 
 def _follow(config: Config, clients: Clients, ours: str) -> dict[str, _Memo]:
     memos: dict[str, _Memo] = {}
-    for line in _lines(config):
-        if not (key := line["memo"]):
+    for event in _lines(config):
+        if not (key := event.memo):
             continue
-        memo = memos.setdefault(key, _Memo(key, line.get("of") or key))
-        memo.thread = line.get("thread", memo.thread)
-        # A node's own inbox is only where a memo was put, not who wrote it, unless it goes on from there.
-        origin = line.get("origin") if line.get("place") != "incoming" else None
-        for writer in filter(None, (origin, line.get("sender"))):
-            memo.writers.setdefault(writer, clients.of(writer, line["seq"]))
-        memo.node = line["node"] or (line.get("origin") if line.get("place") == "incoming" else "") or memo.node
-        memo.side = clients.of(memo.node, line["seq"]) if memo.node else None
-        memo.touched.update(memo.writers.values(), [] if memo.side is None else [memo.side])
+        memo = memos.get(key)
+        if memo is None:
+            memo = memos[key] = _Memo(key, event.of if isinstance(event, events.Copied) else key)
+        _follow_parties(memo, event, clients)
         memo.oversight |= any(config.policy(node).oversees for node in (memo.node, *memo.writers))
-        memo.oversight |= bool(line.get("oversees"))
-        memo.quoting |= bool(line.get("about"))
+        memo.oversight |= isinstance(event, events.SessionStarted) and bool(event.oversees)
+        memo.quoting |= isinstance(event, events.Received) and bool(event.about)
         if memo.landed is None or memo.side == ours:  # what is done with it elsewhere is not this client's affair
-            for fact in ("subject", "author", "address", "sha"):
-                setattr(memo, fact, line.get(fact, getattr(memo, fact)))
-            if tells(line):
-                memo.lines.append(line | {"node": memo.node, "side": memo.side})
-        if line.get("delivered") and memo.landed is None:
+            _follow_text(memo, event)
+            if not event.is_bookkeeping:
+                memo.lines.append(_Line(event, memo.node, memo.side))
+        if memo.landed is None and _delivers(event):
             memo.landed = memo.side
     return memos
+
+
+def _delivers(event: Event) -> bool:
+    return isinstance(event, events.WithPlace) and bool(event.delivered)
+
+
+def _follow_parties(memo: _Memo, event: Event, clients: Clients) -> None:
+    if isinstance(event, events.WithThread) and event.thread:
+        memo.thread = event.thread
+    writers, holder = [], None
+    if isinstance(event, events.WithPlace) and event.origin:
+        # A node's own inbox is only where a memo was put, not who wrote it, unless it goes on from there.
+        if event.place == "incoming":
+            holder = event.origin
+        else:
+            writers.append(event.origin)
+    if isinstance(event, events.WithSender) and event.sender:
+        writers.append(event.sender)
+    for writer in writers:
+        memo.writers.setdefault(writer, clients.of(writer, event.seq))
+    memo.node = event.node or holder or memo.node
+    memo.side = clients.of(memo.node, event.seq) if memo.node else None
+    memo.touched.update(memo.writers.values(), [] if memo.side is None else [memo.side])
+
+
+def _follow_text(memo: _Memo, event: Event) -> None:
+    if isinstance(event, events.WithCopy) and event.sha is not ABSENT:
+        memo.sha = event.sha
+    if isinstance(event, events.WithHeaders):
+        memo.subject = memo.subject if event.subject is ABSENT else event.subject
+        memo.author = memo.author if event.author is ABSENT else event.author
+        memo.address = memo.address if event.address is ABSENT else event.address
 
 
 def _stories(store: Store, memos: dict[str, _Memo], ours: str, censor: Censor) -> Iterator[Story]:
@@ -142,47 +176,64 @@ def _stories(store: Store, memos: dict[str, _Memo], ours: str, censor: Censor) -
 
 def _entries(memo: _Memo, ours: str, censor: Censor, *, private: bool, since_arrival: bool) -> Iterator[Entry]:
     agent = state = ""
-    inside = [line["node"] for line in memo.lines if line["side"] == ours]
-    left = memo.landed not in (None, ours) or memo.side not in (None, ours)
-    recipient = inside[-1] if inside and (memo.side == ours or memo.landed == ours) else OUTSIDE if left else ""
-    for line in memo.lines:
-        here = line["side"] == ours
-        if since_arrival and not here:
+    recipient = _recipient(memo, ours)
+    for event, _, side in memo.lines:
+        if since_arrival and side != ours:
             continue
-        gone = not here and line.get("delivered")
-        agent, state = line.get("agent", agent), "sent" if gone else line.get("state", state)
-        spent = line["event"] == "spent"
+        has_left = side != ours and _delivers(event)
+        if isinstance(event, events.SessionStarted):
+            agent = event.agent
+        if has_left:
+            state = "sent"
+        elif isinstance(event, events.WithState) and event.state:
+            state = event.state
         yield Entry(
-            line=line["seq"],
-            time=line["time"],
-            event=line["event"],
-            memo=line["memo"],
+            line=event.seq,
+            time=event.time,
+            event=event.event,
+            memo=event.memo or "",
             sender="",
             recipient=recipient,
             subject="",
             state=state,
-            by=censor.words((line.get("by") or line.get("authority", "")).split(" in questions/")[0]),
-            agent=censor.words(agent) if "session" in line else "",
-            tokens=line["tokens"] if spent else None,
-            usd=line["usd"] if spent else None,
-            commit=line.get("revision") or "",
-            note="" if gone else "; ".join(map(censor.lines, _notes(line, private=private))),
+            by=censor.words(_on_whose_word(event)),
+            agent=censor.words(agent) if isinstance(event, _OF_A_SESSION) else "",
+            tokens=event.tokens if isinstance(event, events.Spent) else None,
+            usd=event.usd if isinstance(event, events.Spent) else None,
+            commit=(event.revision or "") if isinstance(event, events.Committed) else "",
+            note="" if has_left else "; ".join(map(censor.lines, _notes(event, private=private))),
         )
 
 
-def _notes(line: Event, *, private: bool) -> Iterator[str]:
-    if holds := line.get("holds"):  # the kind only: a rule's name or a boundary's node follows the colon
-        yield f"held for: {', '.join(dict.fromkeys(kind.partition(':')[0] for kind in holds))}"
-    if ending := line.get("ending"):
-        yield f"ending: {ending}"
+def _recipient(memo: _Memo, ours: str) -> str:
+    inside = [line.node for line in memo.lines if line.side == ours]
+    if inside and ours in (memo.side, memo.landed):
+        return inside[-1]
+    return OUTSIDE if {memo.landed, memo.side} - {None, ours} else ""
+
+
+def _on_whose_word(event: Event) -> str:
+    """Without the name of a question's file, which has the memo's subject in it."""
+    if isinstance(event, events.SessionStarted):
+        return event.authority.partition(events.BEFORE_THE_FILE)[0]
+    return event.by.partition(events.BEFORE_THE_FILE)[0] if isinstance(event, events.WithPerson) and event.by else ""
+
+
+def _notes(event: Event, *, private: bool) -> Iterator[str]:
+    if isinstance(event, events.WithState) and event.holds:  # only the kinds, which name no rule and no node
+        yield f"held for: {', '.join(kind.name for kind in Holds(event.holds).kinds)}"
+    if isinstance(event, events.SessionEnded):
+        yield f"ending: {event.ending}"
     if not private:
         return
-    if tool := line.get("tool"):
-        yield f"tool: {tool}"
-    if question := line.get("question"):
-        yield f"question: {question}"
-    if line["event"] == "answered":
-        yield f"answer: {line['handover'][-1].rpartition('The operator answered:')[2].strip()}"
-    if line["event"] == "rejected" and "by" in line:
-        yield line["reason"]
-    yield from (f"changed {file}" for file in line.get("changed", ()))
+    match event:
+        case events.WithTool():
+            yield f"tool: {event.tool}"
+        case events.Asked():
+            yield f"question: {event.question}"
+        case events.Answered():
+            yield f"answer: {event.handover[-1].rpartition(events.BEFORE_THE_ANSWER)[2].strip()}"
+        case events.Rejected() if event.by and event.reason:
+            yield event.reason
+        case events.SessionEnded():
+            yield from (f"changed {file}" for file in event.changed or ())

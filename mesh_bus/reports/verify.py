@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mesh_bus import disk
 from mesh_bus.config.home import Home
-from mesh_bus.journal import chain, commits, marks
+from mesh_bus.journal import chain, commits, events, marks
 from mesh_bus.journal.chain import START, Position
 from mesh_bus.journal.commits import Commit
 from mesh_bus.journal.store import copies_in, read_copy, spoilt_copy
@@ -27,12 +27,12 @@ class Named(NamedTuple):
 
 def named(home: Home) -> Named:
     end, copies, lost_lines = START, set[str](), set[str]()
-    for events, end in chain.transactions(home.audit):  # noqa: B007
-        for event in events:
+    for transaction, end in chain.transactions(home.audit):  # noqa: B007
+        for event in transaction:
             copies.update(copies_in(event))
-            if event["event"] == "audit_repaired":
-                copies.difference_update(event["copies_lost"])
-                lost_lines.update(event["lines_lost"])
+            if isinstance(event, events.AuditRepaired):
+                copies.difference_update(event.copies_lost)
+                lost_lines.update(event.lines_lost)
     return Named(end, copies, lost_lines)
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from mesh_bus import disk
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError, Unreadable
-from mesh_bus.journal import presence, reading
-from mesh_bus.journal.chain import Event
+from mesh_bus.journal import events, presence, reading
+from mesh_bus.journal.events import Event
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import Store
 from mesh_bus.journal.totals import Totals
@@ -39,33 +39,40 @@ Row = TypedDict(
 
 
 def row(record: Record, totals: Totals, *, daemon_up: bool) -> Row:
-    state, reason = record.state, record.reason
-    if state == "running" and record.id in totals.landings:
-        reason = reason if daemon_up else "Its change was landing; `mesh-bus run` finishes that."
-    elif state == "running" and not daemon_up:
-        state, reason = "held", "A crash cut its session off; `mesh-bus run` gathers what it changed."
-    elif state == "waiting" and record.node and reason.startswith("Queued"):
-        if totals.is_paused(record.node):
-            reason = "Sessions are paused: `mesh-bus resume` lets them start."
-        elif not daemon_up:
-            reason = totals.obstacles.get(record.node, f"{reason[:-1]}: `mesh-bus run` starts the daemon.")
-        else:
-            reason = totals.obstacles.get(record.node, reason)
-    elif state == "done" and record.id in totals.commits and totals.commits[record.id][2]:
-        reason = f"{reason[:-1]}; its commit waits: {totals.commits[record.id][2]}"
-    elif state == "done" and record.revision in totals.unpushed.get(record.node or "", ()):
-        reason = f"{reason[:-1]}; {alert}" if (alert := totals.alerts.get(f"remote {record.node}")) else reason
+    state = record.state
+    if state == "running" and not daemon_up and record.id not in totals.landings:
+        state = "held"  # as the next start of the daemon will find
     return {
         "id": record.id,
         "state": state,
-        "from": record.sender or record.author or None,
+        "from": record.sender or record.headers.author or None,
         "to": record.node,
-        "subject": record.subject,
+        "subject": record.headers.subject,
         "thread": record.thread,
-        "reason": reason,
-        "path": record.path,
+        "reason": _reason(record, totals, daemon_up),
+        "path": record.file.path,
         "since": record.since,
     }
+
+
+def _reason(record: Record, totals: Totals, daemon_up: bool) -> str:
+    """The journal's reason, or a more pressing one that is not about this memo alone."""
+    node = record.node or ""
+    if record.state == "running" and not daemon_up:
+        if record.id in totals.landings:
+            return "Its change was landing; `mesh-bus run` finishes that."
+        return "A crash cut its session off; `mesh-bus run` gathers what it changed."
+    if record.state == "waiting" and record.leash.queued and not record.change.delay:
+        if totals.is_paused(node):
+            return "Sessions are paused: `mesh-bus resume` lets them start."
+        queued = record.reason if daemon_up else f"{record.queued_for}: `mesh-bus run` starts the daemon."
+        return totals.obstacles.get(node, queued)
+    if record.state == "done":
+        if record.id in totals.commits and (problem := totals.commits[record.id][2]):
+            return f"{record.reason} Its commit waits: {problem}"
+        if record.change.revision in totals.unpushed.get(node, ()) and (alert := totals.alerts.get(f"remote {node}")):
+            return f"{record.reason} {alert}"
+    return record.reason
 
 
 def rows(home: Home, records: list[Record] | None = None, *, everything: bool = False) -> list[Row]:
@@ -94,7 +101,8 @@ def explain_file(home: Home, file: Path) -> dict[str, Any]:
     from mesh_bus.config.load import load
     from mesh_bus.memos import files
     from mesh_bus.memos.memo import parse
-    from mesh_bus.routing.decide import Origin, Router
+    from mesh_bus.routing.decide import Router
+    from mesh_bus.routing.decision import Origin
 
     config = load(home)
     if not config.usable:
@@ -127,31 +135,32 @@ def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
 
     with closing(Store(home, whole=False)) as store:
         record = store.ledger.find(prefix)
-    events = [e for e in reading.newest_first(home.audit, record.id, record.first) if e["memo"] == record.id][::-1]
+    story = reading.story(home.audit, record.id, record.first)
     try:
-        memo = parse(store.copy(record.sha)) if record.sha else None
+        memo = parse(store.copy(record.file.sha)) if record.file.sha else None
     except Unreadable:
         memo = None
-    routed = next((event for event in reversed(events) if "why" in event), {})
-    decision = (
-        "reject" if record.state == "rejected" else "hold" if record.holds and not record.delivered else "deliver"
-    )
+    routed = next((event for event in reversed(story) if isinstance(event, events.WithRoute) and event.why), None)
+    if record.state == "rejected":
+        decision = "reject"
+    else:
+        decision = "hold" if record.holds and not record.route.delivered else "deliver"
     return {
         **row(record, store.ledger.totals, daemon_up=presence.is_running(home)),
         "to": [record.node] if record.node else [],
         **_contents(memo),
         "decision": decision,
         "detail": detail(record),
-        "routing": routed.get("why"),
-        "rule": routed.get("rule"),
-        "transcripts": [str(home.session(session) / "transcript.jsonl") for session in record.sessions],
-        "events": events,
+        "routing": routed.why if routed else None,
+        "rule": routed.rule if routed else None,
+        "transcripts": [str(home.session(session) / "transcript.jsonl") for session in record.progress.sessions],
+        "events": [event.fields() for event in story],
     }
 
 
 def detail(record: Record) -> str:
     """What an approval would let happen. A record keeps its last one after the hold is lifted."""
-    return record.detail if record.state == "held" else ""
+    return record.request.detail if record.state == "held" else ""
 
 
 def _contents(memo: "Memo | None") -> dict[str, object]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mesh_bus.config.schema import closest
 from mesh_bus.config.tasks import TaskType
-from mesh_bus.errors import MeshError
+from mesh_bus.errors import Unroutable
 from mesh_bus.memos import front
 from mesh_bus.memos.memo import Memo
 from mesh_bus.text import one_line
@@ -22,17 +22,17 @@ def parameters_of(memo: Memo, types: Mapping[str, TaskType]) -> tuple[str, dict[
     given = front.parameters(front.split(memo.text)[0])
     if name is None:
         if given:
-            raise MeshError(_unknown(memo.type, types))
+            raise Unroutable(_unknown(memo.type, types))
         return None
     if given is None and any(key in memo.headers for key in _SPELLINGS):  # it must not run on the defaults instead
-        raise MeshError(f"The parameters of a {name} task must be under `parameters:` in the memo's frontmatter.")
+        raise Unroutable(f"the parameters of a {name} task must be under `parameters:` in the memo's frontmatter")
     return name, _checked(name, types[name], {} if given is None else given)
 
 
 def _unknown(name: str, types: Mapping[str, TaskType]) -> str:
     cause = f"`{one_line(name, 80)}` is not a `type` in mesh.yaml" if name else "no `type`"
     known = one_line(", ".join(closest(name, types) or types))
-    return f"It has parameters but {cause}; " + (f"expected {known}." if known else "declare one under `types:`.")
+    return f"it has parameters but {cause}; " + (f"expected {known}" if known else "declare one under `types:`")
 
 
 def _checked(name: str, task: TaskType, given: object) -> dict[str, Any]:
@@ -50,4 +50,4 @@ def _checked(name: str, task: TaskType, given: object) -> dict[str, Any]:
             breach = "a `$ref` in its schema leads round in a circle"
         if not breach:
             return values
-    raise MeshError(f"It breaks the contract of {name}: {one_line(breach, 400)}.")
+    raise Unroutable(f"it breaks the contract of {name}: {one_line(breach, 400)}")

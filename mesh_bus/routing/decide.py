@@ -3,67 +3,23 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from mesh_bus.config.registry import OWN, Node, Registry
 from mesh_bus.config.routes import Routes, Rule
 from mesh_bus.config.tasks import TaskType
-from mesh_bus.errors import MeshError
+from mesh_bus.errors import MeshError, Unroutable
+from mesh_bus.journal import holds
+from mesh_bus.journal.holds import Hold
 from mesh_bus.memos.memo import Memo, held_status
 from mesh_bus.routing.addresses import Addresses
 from mesh_bus.routing.contracts import parameters_of
-from mesh_bus.routing.envelope import Envelope, Place, Reader, Unaddressed, describe
+from mesh_bus.routing.decision import Claim, Crossings, Decision, Origin, Route, Verdict
+from mesh_bus.routing.envelope import Envelope, Reader, describe
 from mesh_bus.routing.rules import NONE_GONE, OPERATOR, Former, Matcher, Party
 from mesh_bus.routing.senders import Senders
 from mesh_bus.text import one_line
 
-Verdict = Literal["deliver", "hold", "reject"]
-Crossings = Collection[frozenset[str]]  # pairs of nodes already approved in this thread
-
 ABOUT_ITS_NODE = ("correction", "rule_change")  # types that change their recipient's rules, so are never redirected
-_SUMMARIZED = 4
-
-
-@dataclass(frozen=True)
-class Origin:
-    place: Place
-    node: str | None = None  # None for "inbox", which is the coordinator's
-
-
-@dataclass(frozen=True)
-class Claim:
-    """What another host says of a memo. Only `host` is proven."""
-
-    host: str
-    sender: str | None
-    to: str
-    cc: bool
-    redirected: bool = False
-
-
-@dataclass(frozen=True)
-class Route:
-    node: str
-    action: Verdict
-    cc: bool
-    holds: tuple[str, ...]
-    reason: str
-    rule: str | None
-
-
-@dataclass(frozen=True)
-class Decision:
-    sender: str | None  # None: the operator
-    routes: tuple[Route, ...]  # none, and no holds: a rule rejected a memo that has no recipient
-    holds: tuple[str, ...]  # of the whole memo: if there are any, nothing is delivered
-    reason: str
-    foreign: bool = False  # it lies in a node's folder, and is from another organization
-
-    @property
-    def verdict(self) -> Verdict:
-        if self.holds or any(route.action == "hold" for route in self.routes):
-            return "hold"
-        return "deliver" if any(route.action == "deliver" for route in self.routes) else "reject"
 
 
 class Router:
@@ -85,7 +41,7 @@ class Router:
         self, memo: Memo, file_name: str, origin: Origin, lifted: Collection[str] = (), crossings: Crossings = ()
     ) -> Decision:
         holder = self.registry.named(origin.node) if origin.node else None
-        status = self._own_holds(memo, lifted)
+        own = self._own_holds(memo, lifted)
         sender = origin.node if origin.place in ("outgoing", "session") else None
         speaker = holder.name if holder and origin.place == "session" else None
 
@@ -95,58 +51,56 @@ class Router:
         reader = Reader(self._addresses, self._senders, memo, origin.place, holder, visible)
         try:
             if origin.place != "inbox" and not holder:
-                raise Unaddressed(f"It was found in {origin.node}, which is not in the registry; add that node again.")
+                raise Unroutable(f"it was found in {origin.node}, which is not in the registry; add that node again")
             envelope = reader.envelope()
             sender = envelope.sender.name if envelope.sender else None
             fitting = [each for each in self._matchers if each.fits(memo, file_name)]
             case = _Case(self, memo, envelope, holder, speaker, fitting, lifted, crossings)
             if not envelope.to and (rule := case.rejection_of_unaddressed()):
-                return Decision(sender, (), (), f"Rule {rule.name} rejects it.")
+                return Decision(sender, refusal=f"rule {rule.name} rejects it")
             routes = case.routes(reader)
-        except Unaddressed as trouble:
-            why = _sentence([*status.values(), str(trouble)])
-            return Decision(sender, (), (*status, "address"), why, reader.is_foreign())
-        return Decision(sender, routes, tuple(status), _summary(routes, list(status.values())), reader.is_foreign())
+        except Unroutable as trouble:
+            return Decision(sender, holds=(*own, holds.address(trouble.clause)), foreign=reader.is_foreign())
+        return Decision(sender, routes, own, foreign=reader.is_foreign())
 
     def admit(
         self, memo: Memo, file_name: str, claim: Claim, lifted: Collection[str] = (), crossings: Crossings = ()
     ) -> Decision:
         """The decision for a memo from another host, which has already chosen its one recipient."""
         node, sender = self.registry.named(claim.to), self.registry.named(claim.sender or "")
+        reader = Reader(self._addresses, self._senders, memo, "outgoing" if sender else "inbox", sender, tuple)
         try:
-            author = Reader(
-                self._addresses, self._senders, memo, "outgoing" if sender else "inbox", sender, tuple
-            ).author()
-        except Unaddressed as trouble:
+            author = reader.author()
+        except Unroutable as trouble:
             if not claim.sender:
-                return Decision(None, (), (), str(trouble))
+                return Decision(None, refusal=trouble.clause)
             author = None
-        sender = sender if claim.sender else author  # it is the operator's only if its From names no node
-        if (claim.sender or sender) and not (sender and sender.host == claim.host):
-            name = sender.name if sender else claim.sender
-            return Decision(None, (), (), f"Its sender {name} does not live on host {claim.host}, which sent it.")
+        if not claim.sender:
+            sender = author  # it is the operator's only if its From names no node
+        name = sender.name if sender else claim.sender
+        if name and not (sender and sender.host == claim.host):
+            return Decision(None, refusal=f"its sender {name} does not live on host {claim.host}, which sent it")
         if not node:
-            why = f"Its recipient {claim.to} is not in the registry of the host that got it; add it there."
-            return Decision(claim.sender, (), ("address",), why)
+            cause = f"its recipient {claim.to} is not in the registry of the host that got it; add it there"
+            return Decision(claim.sender, holds=(holds.address(cause),))
         if node.host:
-            return Decision(claim.sender, (), (), f"Its recipient {claim.to} does not live on the host that got it.")
+            return Decision(claim.sender, refusal=f"its recipient {claim.to} does not live on the host that got it")
+
         fitting = [self._kept_here(each, sender) for each in self._matchers if each.fits(memo, file_name)]
         if claim.redirected:
             fitting = [each for each in fitting if each.rule.to in (None, claim.to) or each.rule.action != "deliver"]
-        case = _Case(
-            self, memo, Envelope(sender, author or sender, [node], []), sender, None, fitting, lifted, crossings
-        )
-        own, name = self._own_holds(memo, lifted), sender.name if sender else None
+        envelope = Envelope(sender, author or sender, [node], [])
+        case = _Case(self, memo, envelope, sender, None, fitting, lifted, crossings)
+        own = self._own_holds(memo, lifted)
         try:
             route = case.route(node, claim.cc)
-        except Unaddressed as trouble:
-            return Decision(name, (), (*own, "address"), str(trouble))
+        except Unroutable as trouble:
+            return Decision(name, holds=(*own, holds.address(trouble.clause)))
         assert route
-        key = f"boundary:{route.node}"
-        if not sender and key not in lifted and not self._open_to_host(claim.host, route.node, fitting):
-            why = f"It is from the operator of host {claim.host}, where no node may write to {route.node}."
-            route = _merged(route, Route(route.node, "hold", claim.cc, (key,), why, None))
-        return Decision(name, (route,), tuple(own), _summary([route], list(own.values())))
+        barred = holds.boundary_from_host(route.node, claim.host)
+        if not sender and barred.key not in lifted and not self._open_to_host(claim.host, route.node, fitting):
+            route = route.merged(Route(route.node, "hold", claim.cc, (barred.words,), (barred,)))
+        return Decision(name, (route,), own)
 
     def _kept_here(self, matcher: Matcher, sender: Node | None) -> Matcher:
         """No host passes on another's memo, so a rule that would send it to a third holds it instead."""
@@ -174,28 +128,29 @@ class Router:
 
     def recheck(
         self, memo: Memo, file_name: str, sender: str | None, node: str, lifted: Collection[str] = ()
-    ) -> tuple[tuple[str, ...], str]:
-        """The holds on a delivered memo as it now reads, and their reason. It stays with its node whatever To says."""
+    ) -> Decision:
+        """The holds on a delivered memo as it now reads. It stays with its node whatever its To says."""
         parties: list[Party] = [self.registry.named(sender) or sender] if sender else [OPERATOR, memo.sender]
         recipient = self.registry.named(node) or node
-        holds = self._own_holds(memo, lifted)
+        found = list(self._own_holds(memo, lifted))
         for each in self._matchers:
-            key = f"rule:{each.rule.name}"
-            if each.rule.action == "deliver" or key in lifted or not each.fits(memo, file_name):
+            rule = each.rule
+            if rule.action == "deliver" or holds.rule.key(rule.name) in lifted or not each.fits(memo, file_name):
                 continue
             if each.is_to(recipient) and any(map(each.is_from, parties)):
-                verb = "holds" if each.rule.action == "hold" else "would reject"
-                holds[key] = f"rule {each.rule.name} {verb} it as it now reads"
-        return tuple(holds), _sentence(list(holds.values())) if holds else ""
+                found.append(holds.rule_since_delivery(rule.name, rejects=rule.action == "reject"))
+        return Decision(sender, holds=tuple(found))
 
-    def _own_holds(self, memo: Memo, lifted: Collection[str]) -> dict[str, str]:
+    def _own_holds(self, memo: Memo, lifted: Collection[str]) -> tuple[Hold, ...]:
         """The holds that a memo brings on itself, whoever it is for."""
-        holds = _status_hold(memo, lifted)
+        found = []
+        if holds.status.name not in lifted and held_status(memo.status):
+            found.append(holds.status(one_line(memo.status.partition("(")[0], 40)))
         try:
             parameters_of(memo, self._types)
-        except MeshError as error:
-            holds["contract"] = str(error)
-        return holds
+        except Unroutable as breach:
+            found.append(holds.contract(breach.clause))
+        return tuple(found)
 
     def may_write(self, sender: str, node: str, crossings: Crossings = ()) -> bool:
         """Whether the boundary lets any memo at all pass from one node to the other."""
@@ -244,11 +199,10 @@ class _Case:
             for recipient in recipients:
                 route = self.route(recipient, cc)
                 if route is None:
-                    raise Unaddressed(reader.no_recipient())
-                # To wins over Cc. Between two ways to one node the stricter wins, so a redirect evades no rule.
-                first = routes.setdefault(route.node, route)
+                    raise Unroutable(reader.no_recipient())
+                first = routes.setdefault(route.node, route)  # so To wins over Cc
                 if first is not route:
-                    routes[route.node] = _merged(first, route)
+                    routes[route.node] = first.merged(route)
         return tuple(routes.values())
 
     @property
@@ -259,39 +213,43 @@ class _Case:
         return next((rule for rule in self.matching(self.written_to) if rule.action == "reject"), None)
 
     def route(self, addressed: Party, cc: bool) -> Route | None:
+        """None: the memo names no node, and no rule redirects it to one."""
         rules = self.matching(addressed)
         stays = self.memo.type.lower() in ABOUT_ITS_NODE and not isinstance(addressed, str)
-        redirect = None if stays or any(rule.action == "reject" for rule in rules) else self.redirect(rules)
+        is_rejected = any(rule.action == "reject" for rule in rules)
+        redirect = None if stays or is_rejected else self.redirect(rules)
         node = self.target(redirect) if redirect else addressed
         if isinstance(node, str):
             return None
         if node is not addressed:
             rules += [rule for rule in self.matching(node) if rule not in rules]
+
         name = node.name if not self.speaker or self.may_name(self.speaker, node) else "its recipient"
         if rejection := next((rule for rule in rules if rule.action == "reject"), None):
-            return Route(node.name, "reject", cc, (), f"Rule {rejection.name} rejects it for {name}.", rejection.name)
+            clause = f"rule {rejection.name} rejects it for {name}"
+            return Route(node.name, "reject", cc, (clause,), rule=rejection.name)
 
-        holding = [rule for rule in rules if rule.action == "hold" and f"rule:{rule.name}" not in self.lifted]
-        holds = {f"rule:{rule.name}": f"rule {rule.name} holds it for {name}" for rule in holding}
+        holding = [rule for rule in rules if rule.action == "hold" and holds.rule.key(rule.name) not in self.lifted]
+        found = [holds.rule(rule.name, name) for rule in holding]
         barred, opening = self.boundary(node, redirect)
-        if barred and f"boundary:{node.name}" not in self.lifted:
-            holds[f"boundary:{node.name}"] = _crossing(barred, node, name)
-        if (
-            (doubt := self.envelope.doubt)
-            and doubt.organization != node.organization
-            and f"sender:{node.name}" not in self.lifted
-        ):
+        if barred and holds.boundary.key(node.name) not in self.lifted:
+            target = _with_organization(node) if name == node.name else "a node outside it"
+            found.append(holds.boundary(node.name, _with_organization(barred), target))
+        doubt = self.envelope.doubt
+        if doubt and doubt.organization != node.organization and holds.sender.key(node.name) not in self.lifted:
             opening = next((each.rule for each in self.matchers if self.opens_to_any(each, node, redirect)), None)
             if not opening:
-                holds[f"sender:{node.name}"] = f"{doubt.why}, so it could cross the organization boundary to {name}"
+                found.append(holds.sender(node.name, doubt.why, name))
+
         clauses = [f"rule {redirect.name} sends it to {name}"] if redirect else []
         if opening and opening is not redirect:
             clauses.append(f"rule {opening.name} lets it cross organizations to {name}")
-        clauses += holds.values()
-        deciding = next(iter(holding), redirect or opening)
-        reason = _sentence(clauses) if clauses else f"It is {'copied' if cc else 'addressed'} to {name}."
-        action: Verdict = "hold" if holds else "deliver"
-        return Route(node.name, action, cc, tuple(holds), reason, deciding.name if deciding else None)
+        clauses += (hold.words for hold in found)
+        if not clauses:
+            clauses.append(f"it is {'copied' if cc else 'addressed'} to {name}")
+        deciding = holding[0] if holding else redirect or opening
+        action: Verdict = "hold" if found else "deliver"
+        return Route(node.name, action, cc, tuple(clauses), tuple(found), deciding.name if deciding else None)
 
     def opens_to_any(self, matcher: Matcher, node: Node, redirect: Rule | None) -> bool:
         """For a sender in doubt only a rule counts that is for its very text, or for any sender."""
@@ -315,15 +273,14 @@ class _Case:
         if not self.envelope.sender:
             parties += OPERATOR, self.memo.sender
         # A sender in doubt meets the holds of every node that it could be.
-        doubt, nodes = self.envelope.doubt, self.router.registry.nodes.values()
-        possible = (
-            [*parties, *(node for node in nodes if doubt and doubt.organization in (None, node.organization))]
-            if doubt
-            else parties
-        )
-        fitting = (each for each in self.matchers if each.is_to(recipient))
+        possible = list(parties)
+        if doubt := self.envelope.doubt:
+            nodes = self.router.registry.nodes.values()
+            possible += (node for node in nodes if doubt.organization in (None, node.organization))
         return [
-            each.rule for each in fitting if any(map(each.is_from, possible if each.rule.action == "hold" else parties))
+            each.rule
+            for each in self.matchers
+            if each.is_to(recipient) and any(map(each.is_from, possible if each.rule.action == "hold" else parties))
         ]
 
     def redirect(self, rules: list[Rule]) -> Rule | None:
@@ -333,7 +290,7 @@ class _Case:
     def target(self, rule: Rule) -> Node:
         if node := self.router.registry.named(rule.to or ""):
             return node
-        raise Unaddressed(f"Rule {rule.name} sends it to a node that is not in the registry; fix routes.yaml.")
+        raise Unroutable(f"rule {rule.name} sends it to a node that is not in the registry; fix routes.yaml")
 
     def boundary(self, node: Node, redirect: Rule | None) -> tuple[Node | None, Rule | None]:
         """The sender that may not reach the node, or else the rule that lets it."""
@@ -363,49 +320,5 @@ def _inside(sender: Node, node: Node, crossings: Crossings) -> bool:
     return sender.organization == node.organization or frozenset((sender.name, node.name)) in crossings
 
 
-def _status_hold(memo: Memo, lifted: Collection[str]) -> dict[str, str]:
-    if "status" in lifted or not held_status(memo.status):
-        return {}
-    status = one_line(memo.status.partition("(")[0], 40)
-    return {"status": f"its status is {status}, so it waits until that header is changed"}
-
-
-def _crossing(sender: Node, node: Node, name: str) -> str:
-    to = _with_organization(node) if name == node.name else "a node outside it"
-    return f"it would cross the organization boundary from {_with_organization(sender)} to {to}"
-
-
 def _with_organization(node: Node) -> str:
     return f"{node.name} ({'no organization' if node.organization.startswith(OWN) else node.organization})"
-
-
-def _merged(first: Route, second: Route) -> Route:
-    if first.action == "reject" or second.action == "reject":
-        strict = first if first.action == "reject" else second
-        return Route(first.node, "reject", first.cc, (), strict.reason, strict.rule)
-    if set(second.holds) <= set(first.holds):
-        return first
-    holds = tuple(dict.fromkeys(first.holds + second.holds))
-    reason = _sentence([first.reason, second.reason]) if first.holds else second.reason
-    return Route(first.node, "hold", first.cc, holds, reason, first.rule if first.holds else second.rule)
-
-
-def _summary(routes: Sequence[Route], status: list[str]) -> str:
-    """What holds the memo, if anything does; else what becomes of each copy."""
-    if len(routes) == 1 and not status:
-        return routes[0].reason
-    held = [*status, *(route.reason for route in routes if route.action == "hold")]
-    reasons = list(dict.fromkeys(held or [route.reason for route in routes]))
-    if len(reasons) > _SUMMARIZED:
-        reasons = [*reasons[:_SUMMARIZED], f"so on for {len(reasons) - _SUMMARIZED} more"]
-    return _sentence(reasons)
-
-
-def _sentence(clauses: list[str]) -> str:
-    """Clauses, or whole sentences, as one sentence."""
-    parts = [
-        (clause if clause.startswith(("To ", "Cc ", "From ")) else clause[0].lower() + clause[1:]).removesuffix(".")
-        for clause in clauses
-    ]
-    text = ", and ".join(parts)
-    return f"{text[0].upper()}{text[1:]}."

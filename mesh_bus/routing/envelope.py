@@ -2,23 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mesh_bus.config.registry import Node
+from mesh_bus.errors import Unroutable
+from mesh_bus.journal.values import Place
 from mesh_bus.memos.memo import Memo, like_from
 from mesh_bus.routing.addresses import Addresses, Lookup, fold
 from mesh_bus.routing.senders import Doubt, Senders
 from mesh_bus.text import one_line, some
 
-Place = Literal["inbox", "incoming", "outgoing", "session", "link"]
-
 MAX_LENGTH = 30_000  # of all the addresses in one memo; 1,000 names fit
 _SHOWN = 6
 _NOBODY = frozenset({"none", "n/a", "-", "–", "—"})  # what people put in a template's Cc line
-
-
-class Unaddressed(Exception):
-    """The memo does not say who it is from or for. The message is the reason for its hold."""
 
 
 class Envelope(NamedTuple):
@@ -41,12 +37,12 @@ class Reader:
     def envelope(self) -> Envelope:
         memo = self.memo
         if sum(map(len, (memo.sender, *memo.other_senders, *memo.to, *memo.other_to, *memo.cc))) > MAX_LENGTH:
-            raise Unaddressed("Its From, To and Cc are too long to be addresses; use tag: or org: for many recipients.")
+            raise Unroutable("its From, To and Cc are too long to be addresses; use tag: or org: for many recipients")
         author = self.holder if self.place == "session" else self.author()
         near = self.holder or author
         to = self.lookups(self.memo.to, near)
         if self.memo.other_to and _meaning(to) != _meaning(self.lookups(self.memo.other_to, near)):
-            raise Unaddressed(_disagreement("To", ", ".join(self.memo.to), ", ".join(self.memo.other_to)))
+            raise Unroutable(_disagreement("To", ", ".join(self.memo.to), ", ".join(self.memo.other_to)))
         if all(found.kind == "unknown" for found in to):
             to = self.owners(near) or self.implied(author)
         arrived = self.place == "incoming" and any(self.holder is node for found in to for node in found.nodes)
@@ -58,7 +54,7 @@ class Reader:
             self.require_one_client([*to, *cc])
         recipients = self.nodes("To", to, sender)
         if to and not recipients:
-            raise Unaddressed(f"To {_quoted(to[0].address)} has no node in it but the sender; fix the To line.")
+            raise Unroutable(f"To {_quoted(to[0].address)} has no node in it but the sender; fix the To line")
         return Envelope(sender, author, recipients, self.nodes("Cc", cc, sender), self.doubt(author))
 
     def owners(self, near: Node | None) -> list[Lookup]:
@@ -92,7 +88,7 @@ class Reader:
         first, *others = (self.author_in(value, near) for value in (self.memo.sender, *self.memo.other_senders))
         for other, value in zip(others, self.memo.other_senders, strict=False):
             if other is not first:
-                raise Unaddressed(_disagreement("From", self.memo.sender, value))
+                raise Unroutable(_disagreement("From", self.memo.sender, value))
         return first
 
     def is_foreign(self) -> bool:
@@ -100,7 +96,7 @@ class Reader:
             return False
         try:
             author = self.author()
-        except Unaddressed:
+        except Unroutable:
             return False
         source = author or self.doubt(None)
         return source is not None and source.organization not in (None, self.holder.organization)
@@ -117,7 +113,7 @@ class Reader:
         for found in named if len(organizations) > 1 else ():
             twins = [n for n in self.addresses.namesakes(found.nodes[0]) if n.organization in organizations]
             if twins and fold(found.address) == fold(found.nodes[0].name):
-                raise Unaddressed(self.trouble("To", found._replace(kind="ambiguous", nodes=(*found.nodes, *twins))))
+                raise Unroutable(self.trouble("To", found._replace(kind="ambiguous", nodes=(*found.nodes, *twins))))
 
     def is_being_sent(self) -> bool:
         if self.place != "incoming":
@@ -135,7 +131,7 @@ class Reader:
         nodes = {node.name: node for found in lookups for node in found.nodes}
         if len(nodes) > 1:
             choice = _either(list(nodes))
-            raise Unaddressed(f"From {_quoted(value)} could be {choice}; put one registry name in the From line.")
+            raise Unroutable(f"From {_quoted(value)} could be {choice}; put one registry name in the From line")
         return next(iter(nodes.values()), None)
 
     def implied(self, author: Node | None) -> list[Lookup]:
@@ -145,18 +141,16 @@ class Reader:
         if self.place == "incoming" and self.holder and author is not self.holder:
             if not (self.memo.to and self.is_for_another(self.holder)):
                 return [Lookup(self.holder.name, "node", (self.holder,))]
-        raise Unaddressed(self.no_recipient())
+        raise Unroutable(self.no_recipient())
 
     def no_recipient(self) -> str:
         if self.memo.to:
             return self.trouble("To", self.addresses.resolve(self.memo.to[0], self.holder)[0])
         if self.memo.owner and not (owner := self.addresses.resolve(self.memo.owner, self.holder)[0]).found:
-            return (
-                f"It has no To, and its owner {describe(self.addresses, owner, list(self.visible()))}; add a To line."
-            )
+            return f"it has no To, and its owner {describe(self.addresses, owner, list(self.visible()))}; add a To line"
         if self.place == "incoming" and self.holder:
-            return f"It is from {self.holder.name}, in that node's own inbox, and has no To; add a To line."
-        return "It has no To; add a To line that names its recipient."
+            return f"it is from {self.holder.name}, in that node's own inbox, and has no To; add a To line"
+        return "it has no To; add a To line that names its recipient"
 
     def lookups(self, values: Sequence[str], near: Node | None) -> list[Lookup]:
         from_near = self.place != "incoming"
@@ -170,7 +164,7 @@ class Reader:
             if not found.found:
                 visible = {node.name for node in self.visible()}
                 read = [node.name for each in lookups if each.found for node in each.nodes if node.name in visible]
-                raise Unaddressed(self.trouble(header, found, read))
+                raise Unroutable(self.trouble(header, found, read))
             for node in found.nodes:
                 if found.kind == "node" or node is not sender:
                     nodes[node.name] = node
@@ -179,7 +173,7 @@ class Reader:
     def trouble(self, header: str, found: Lookup, read: Sequence[str] = ()) -> str:
         cause = describe(self.addresses, found, list(self.visible()))
         cause += f", beside {some(read)}" if read else ""
-        return f"{header} {cause}; fix the {header} line."
+        return f"{header} {cause}; fix the {header} line"
 
 
 def describe(addresses: Addresses, found: Lookup, visible: list[Node]) -> str:
@@ -202,7 +196,7 @@ def _meaning(lookups: list[Lookup]) -> set[str]:
 
 
 def _disagreement(header: str, first: str, second: str) -> str:
-    return f"{header} is ambiguous: the memo gives both {_quoted(first)} and {_quoted(second)}; keep one of them."
+    return f"{header} is ambiguous: the memo gives both {_quoted(first)} and {_quoted(second)}; keep one of them"
 
 
 def _quoted(address: str) -> str:

@@ -24,7 +24,7 @@ from mesh_bus.git.commit import require_ready
 from mesh_bus.git.run import git
 from mesh_bus.journal import config_files, soundness
 from mesh_bus.notify import sending
-from mesh_bus.reports.status import problems_in
+from mesh_bus.reports.problems import problems_in
 from mesh_bus.routing.decide import Router
 from mesh_bus.sandbox import spawn, toolchain
 from mesh_bus.sandbox.nofollow import remove_tree
@@ -242,4 +242,4 @@ def _status(config: Config, *, damaged: bool) -> Iterator[str]:
         yield _Warning("It is not looked at while the audit is damaged.")
         return
     told = {*config.problems, *_paths(config)}
-    yield from (problem for problem in problems_in(Bus(config)) if problem not in told)
+    yield from (problem.text for problem in problems_in(Bus(config)) if problem.text not in told)

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from mesh_bus.adapters.contract import Unavailable
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import Node
 from mesh_bus.config.tasks import TaskType
-from mesh_bus.journal.record import Call
+from mesh_bus.journal.values import Call
+from mesh_bus.routing.decide import Router
+from mesh_bus.routing.decision import Crossings
 
 
 class Earlier(NamedTuple):
@@ -19,11 +21,6 @@ class Earlier(NamedTuple):
     sender: str
     to: str
     text: str
-
-
-class Journal(Protocol):
-    def __call__(self, event: str, /, **facts: object) -> None:
-        """Make a line about the session's memo durable."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +42,14 @@ class Assignment:
     handover: Sequence[str]
     unsent: dict[str, bytes]
     branch: str | None  # that its change belongs to, if it has one
-    reachable: Sequence[Node]
     approved_call: Call | None
+    router: Router
+    crossings: Crossings  # that the operator has approved in the memo's thread
+    propose: Callable[[str, str], None]  # for an overseer: names the recipient of the memo that it was asked to place
 
-    # What a session may ask of the bus.
-    journal: Journal
-    vet: Callable[[str, bytes], str]  # says what will become of a memo that the session writes, or raises Refused
-    overview: Callable[[], str]
-    propose: Callable[[str, str], None]
+    @property
+    def reachable(self) -> list[Node]:
+        return self.router.reachable(self.node.name, self.crossings)
 
     @property
     def folder(self) -> Path:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from mesh_bus.adapters.contract import Allowance, Cut, Usage
 from mesh_bus.config.agents import Price
 from mesh_bus.config.load import Config, Scope
+from mesh_bus.journal import events
 from mesh_bus.journal.store import Store
 
 _SHORTEST_REPLY = 256  # tokens; a call with room for less is not worth its input
@@ -60,7 +61,7 @@ class Budget:
                 left, _ = month_left(self.store, self.config().scopes(self.node), less_reserved=True)
                 if not usd or usd <= left + 1e-12:
                     self._reserved = Usage(input_tokens + output, usd)
-                    self._record("reserved", self._reserved)
+                    self._record(events.Reserved, self._reserved)
                     return output
             time.sleep(0.05)  # other sessions' calls hold the rest, and most of that will come back
 
@@ -92,7 +93,7 @@ class Budget:
         self.tokens += usage.tokens
         self.usd += usage.usd or 0
         with self.store.transaction():
-            self._record("spent", usage)
+            self._record(events.Spent, usage)
 
     @contextmanager
     def lease(self, price: Price | None, check: Callable[[], None]) -> Iterator[Allowance]:
@@ -109,7 +110,7 @@ class Budget:
         finally:
             with self.store.transaction():
                 if self._leased is not None:
-                    self._record("reserved", Usage(0, 0))
+                    self._record(events.Reserved, Usage(0, 0))
             self._leased = None
 
     def _try_lease(self, free: bool) -> Allowance | None:
@@ -129,7 +130,9 @@ class Budget:
             if usd > month_left(self.store, scopes, less_reserved=True)[0] + 1e-9:
                 return None
             self._leased = usd
-            self._record("reserved", Usage(0, usd))  # no tokens: each reply is journalled, so a crash owes nothing more
+            self._record(
+                events.Reserved, Usage(0, usd)
+            )  # no tokens: each reply is journalled, so a crash owes nothing more
             return Allowance(turns, tokens, usd)
 
     def draw(self, usage: Usage, turns: int) -> None:
@@ -137,10 +140,10 @@ class Budget:
         self.tokens += usage.tokens
         self.usd += usage.usd or 0
         with self.store.transaction():
-            self._record("spent", usage)
+            self._record(events.Spent, usage)
             if self._leased is not None:
                 self._leased = max(self._leased - (usage.usd or 0), 0)
-                self._record("reserved", Usage(0, self._leased))
+                self._record(events.Reserved, Usage(0, self._leased))
 
     def reached(self) -> str:
         config = self.config()
@@ -162,6 +165,6 @@ class Budget:
             return MonthSpent(month_reason(scope), _LEAST_LEASE)
         return OverLimit(f"The session reached usd_per_session (${limits.usd_per_session:g})")
 
-    def _record(self, event: str, usage: Usage) -> None:
+    def _record(self, kind: type[events.WithUsage], usage: Usage) -> None:
         memo = self.store.ledger.totals.running[self.session]["memo"]
-        self.store.record(event, memo, self.node, session=self.session, usd=usage.usd, tokens=usage.tokens)
+        self.store.record(kind(session=self.session, usd=usage.usd, tokens=usage.tokens), memo, self.node)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from mesh_bus.errors import Refused
-from mesh_bus.journal.record import Call
+from mesh_bus.journal import events
+from mesh_bus.journal.values import Call
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.granted_tools import Ran
 from mesh_bus.sessions.session import Session
@@ -18,7 +19,7 @@ def call(session: Session, name: str, arguments: Mapping[str, Any]) -> Ran | Non
     """Run a call, or end the session to have it confirmed, which returns None."""
     tier = session.granted_tools.tier(name)
     if tier in ("deny", None):
-        session.assignment.journal("tool_refused", tool=name)
+        session.journal(events.ToolRefused(tool=name))
         raise Refused(f"The operator does not allow {name} here. Do without it, or finish with blocked=true.")
     session.granted_tools.check(name, arguments)
     shown = json.dumps(arguments, ensure_ascii=False)
@@ -26,7 +27,7 @@ def call(session: Session, name: str, arguments: Mapping[str, Any]) -> Ran | Non
         raise Refused("The arguments hold a key. Leave it out: a tool gets its own keys from the operator.")
     if tier == "allow":
         session.acting()
-        session.assignment.journal("tool_called", tool=name, arguments=one_line(session.hide(shown), 2000))
+        session.journal(events.ToolCalled(tool=name, arguments=one_line(session.hide(shown), 2000)))
         return session.granted_tools.run(name, arguments)
     if session.hide(shown) != shown:  # the call would be journalled as it is
         raise Refused("The arguments hold one of the project's secrets. Name its file or variable instead.")
@@ -51,25 +52,27 @@ def run_approved(session: Session, approved: Call) -> Ran | None:
     name, arguments, before = approved["tool"], approved["arguments"], list(session.handover)
     what = f"your call of {name} with {json.dumps(arguments, ensure_ascii=False)}"
 
-    def tell(event: str, message: str) -> None:
+    def tell(kind: type[events.WithApprovedCall], message: str) -> None:
         session.handover = [*before, session.hide(message)]
-        session.assignment.journal(event, tool=name, call=None, handover=session.handover)
+        session.journal(kind(tool=name, call=None, handover=session.handover))
 
     if (
         session.granted_tools.tier(name) in ("deny", None)
         or session.granted_tools.fingerprint(name) != approved["setup"]
     ):
-        tell("call_void", f"The tool was changed or withdrawn, so {what} was not run.")
+        tell(events.CallVoid, f"The tool was changed or withdrawn, so {what} was not run.")
         return None
     session.check()
     session.acting()
     # The approval is used up before the call starts: after a crash, nobody can know whether it ran.
-    tell("call_started", f"The operator approved {what}. It was cut off, and may or may not have had its effect.")
+    tell(events.CallStarted, f"The operator approved {what}. It was cut off, and may or may not have had its effect.")
     session.note("call", tool=name, arguments=arguments)
     try:
         ran = session.granted_tools.run(name, arguments)
     except Refused as error:
         ran = Ran(False, str(error))
     session.note("result", tool=name, result=told(ran))
-    tell("call_finished", f"The operator approved {what}, and it has run. Do not call it again. Result:\n{told(ran)}")
+    tell(
+        events.CallFinished, f"The operator approved {what}, and it has run. Do not call it again. Result:\n{told(ran)}"
+    )
     return ran

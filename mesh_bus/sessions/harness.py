@@ -12,6 +12,7 @@ from mesh_bus.adapters.models import Models
 from mesh_bus.changes import origins
 from mesh_bus.config.agents import Price
 from mesh_bus.errors import Refused
+from mesh_bus.journal import events
 from mesh_bus.sessions import clashes, gate, guarded, prompt, rule_changes, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
@@ -61,7 +62,7 @@ class Harness(Session):
                 self.place.workspace.settle()
                 self.place.change.facts.clashes = unsettled
             for problem in () if self.writes_rules else self.granted_tools.problems:
-                assignment.journal("tool_unavailable", problem=self.hide(problem))
+                self.journal(events.ToolUnavailable(problem=self.hide(problem)))
             rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
             self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
             handover = [*self.handover, *filter(None, [clashes.told(self.place.change)])]

@@ -98,9 +98,10 @@ def request(
 
 
 def _recipients(assignment: Assignment) -> str:
-    if not assignment.reachable:
+    reachable = assignment.reachable
+    if not reachable:
         return "There is no other project that you may write to."
-    nodes = assignment.reachable[:_LISTED]
+    nodes = reachable[:_LISTED]
     lines = [f"- {node.name}: {one_line(node.description, 100)}".rstrip(": ") for node in nodes]
-    more = len(assignment.reachable) - len(nodes)
+    more = len(reachable) - len(nodes)
     return "\n".join(["Projects that you may write to:", *lines, *([f"- and {more} more"] if more else [])])

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from mesh_bus.adapters.contract import Cut
 from mesh_bus.changes.merging import catch_up
 from mesh_bus.errors import Refused
+from mesh_bus.journal import events
 from mesh_bus.memos.actions import add_notes, inert
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sessions import file_tools, rule_changes
@@ -76,6 +77,13 @@ class Session:
         entry = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "kind": kind, **fields}
         with (self.assignment.folder / "transcript.jsonl").open("a") as transcript:
             transcript.write(self.hide(json.dumps(entry, default=str)) + "\n")
+
+    def journal(self, event: events.WithSession) -> None:
+        """Make a line about the session durable."""
+        assignment, store = self.assignment, self.budget.store
+        event.session = assignment.session
+        with store.transaction():
+            store.record(event, assignment.memo, assignment.node.name)
 
     def end(self, ending: Ending) -> None:
         self.ending = self.ending or ending

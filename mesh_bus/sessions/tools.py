@@ -1,6 +1,7 @@
 """The one table of the bus's tools. Each is a function of a session; its signature is its schema."""
 
 import inspect
+import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -12,12 +13,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, cr
 
 from mesh_bus.adapters.contract import ToolSpec
 from mesh_bus.config.mesh import Policy
-from mesh_bus.errors import Refused
+from mesh_bus.errors import Refused, Unreadable
+from mesh_bus.journal import holds
 from mesh_bus.memos.actions import actions as actions_in
 from mesh_bus.memos.actions import tick
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.files import free_name
-from mesh_bus.nodes import library, memory
+from mesh_bus.memos.memo import parse
+from mesh_bus.nodes import library, memory, scanner
+from mesh_bus.routing.decision import Origin
 from mesh_bus.sessions import file_tools, gate, rule_changes
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.session import Session
@@ -118,11 +122,27 @@ def _post(session: Session, subject: str, data: bytes) -> tuple[str, str]:
         raise Refused(f"This session has written its {len(written)} memos (memos_per_session). Send no more.")
     if len(data) > session.limits.memo_bytes:
         raise Refused("That memo is too long. Shorten it.")
-    prospect = session.assignment.vet(name or file_name(subject), data)
+    prospect = _prospect(session, name or file_name(subject), data)
     if name is None:
         name = free_name(str(session.mailbox.folder / "outgoing" / file_name(subject))).rpartition("/")[2]
         session.place.view.write(f"memos/outgoing/{name}", data)
     return name, prospect
+
+
+def _prospect(session: Session, name: str, data: bytes) -> str:
+    """What routing will make of a memo that the session writes. One that it could not place is refused now."""
+    assignment = session.assignment
+    origin = Origin("session", assignment.node.name)
+    try:
+        decision = assignment.router.decide(parse(data), name, origin, (), assignment.crossings)
+    except Unreadable as error:
+        raise Refused(str(error)) from None
+    if decision.is_held_for(holds.contract):
+        raise Refused(f"Not sent: {decision.reason}")
+    if decision.is_held_for(holds.address):
+        raise Refused(f"Not sent: {decision.reason} Choose one of the projects that you may write to.")
+    prospects = {"deliver": "", "hold": "It will need the operator's approval.", "reject": "A rule will reject it."}
+    return prospects[decision.verdict]
 
 
 def request_change(session: Session, request: str) -> str:
@@ -151,7 +171,9 @@ def open_skill(session: Session, name: str, file: str = "") -> str:
 
 def scan(session: Session) -> str:
     """Show the state, focus and next actions of every project."""
-    return session.assignment.overview()
+    config = session.assignment.config
+    rows = scanner.scan(config, session.assignment.today)
+    return "\n".join(json.dumps({**row, "description": config.registry.nodes[row["node"]].description}) for row in rows)
 
 
 def propose_recipient(session: Session, project: str, why: str) -> str:

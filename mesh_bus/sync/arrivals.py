@@ -16,7 +16,6 @@ from mesh_bus.git.run import git, is_ancestor, records
 from mesh_bus.journal.record import Record
 from mesh_bus.memos import files
 from mesh_bus.operations import question_file
-from mesh_bus.operations.questions import asks
 from mesh_bus.reports import sync_state
 from mesh_bus.reports.sync_state import Change
 from mesh_bus.text import decode, one_line
@@ -153,7 +152,7 @@ def _place_answer(bus: Bus, file: Path, change: Change) -> str:
         return "it is not the file of a question"
     with bus.store.transaction():
         record = bus.ledger.open.get(asked[0])
-        if not record or not asks(record) or question_file.name(record) != name:
+        if not record or not record.can_be_answered or question_file.name(record) != name:
             return "" if answer in ("", _answer_in(bus.home.questions / "answered" / name)) else _LATE
         if not answer:
             return "it has no answer under the heading `## Answer`"
@@ -167,7 +166,7 @@ def _place_answer(bus: Bus, file: Path, change: Change) -> str:
 
 def _answered_here(record: Record, answer: str) -> bool:
     """Whether the home's own file has an answer that the bus has yet to read."""
-    return bool(answer) and one_line(answer, 60) != record.unclear
+    return bool(answer) and one_line(answer, 60) != record.request.unclear
 
 
 def _answer_in(file: Path) -> str:

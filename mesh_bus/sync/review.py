@@ -13,7 +13,8 @@ from mesh_bus.config.registry import parse_registry
 from mesh_bus.errors import GitError, MeshError
 from mesh_bus.git.commit import commit_only, tree_entries
 from mesh_bus.git.run import git
-from mesh_bus.operations.triggers import operation
+from mesh_bus.journal import events
+from mesh_bus.operations.operation import operation
 from mesh_bus.reports import sync_state
 from mesh_bus.reports.sync_state import Change
 from mesh_bus.sync.arrivals import contents
@@ -39,7 +40,7 @@ def approve(home: Home, shown: str | None = None) -> list[str]:
         # A file with edits of the operator's own stays uncommitted, as they left it. The inbox is never committed.
         inbox = load(home).inbox
         clean = [path for path in results if (home.root / path).parent != inbox and _is_clean(home, path)]
-        _journal(home, "sync_approved", waiting)
+        _journal(home, events.SyncApproved, waiting)
         for path, data in results.items():
             _write(home.root / path, data, executable=modes[path] == "100755")
         sync_state.keep_aside(home, refused)
@@ -51,7 +52,7 @@ def approve(home: Home, shown: str | None = None) -> list[str]:
 def reject(home: Home) -> list[str]:
     with sync_state.locked(home):
         waiting, refused = _waiting(home)
-        _journal(home, "sync_rejected", waiting)
+        _journal(home, events.SyncRejected, waiting)
         sync_state.keep_aside(home, refused)
     return list(dict.fromkeys(change.path for change in waiting))
 
@@ -71,9 +72,9 @@ def _waiting(home: Home) -> tuple[list[Change], list[Change]]:
     return waiting, [change for change in changes if change.refusal]
 
 
-def _journal(home: Home, event: str, changes: list[Change]) -> None:
+def _journal(home: Home, kind: type[events.SyncApproved | events.SyncRejected], changes: list[Change]) -> None:
     with operation(home) as bus:
-        bus.store.record(event, changes=[{"file": change.path, "from": change.commit} for change in changes])
+        bus.store.record(kind(changes=[{"file": change.path, "from": change.commit} for change in changes]))
 
 
 def _diff(home: Home, change: Change) -> str:

@@ -83,5 +83,5 @@ def test_every_command_has_an_example_and_takes_a_home(path, command):
 
 
 def test_the_daemon_never_imports_litellm():
-    code = "import sys, mesh_bus.bus.daemon; sys.exit('litellm' in sys.modules)"
+    code = "import sys, mesh_bus.daemon.loop; sys.exit('litellm' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,7 +7,7 @@ from html import unescape
 
 import psutil
 import pytest
-from conftest import memo
+from conftest import event, memo
 from consoles import look, serving
 
 from mesh_bus.config.home import Home
@@ -30,14 +30,14 @@ def send(mesh, **parts):
     return triggers.send(Home(mesh.home), "m.md", memo(**parts).encode())[0]
 
 
-def record(mesh, event, memo_id=None, node="web", **facts):
+def record(mesh, name, memo_id=None, node="web", **facts):
     with closing(Store(Home(mesh.home))) as store, store.transaction():
-        store.record(event, memo_id, node, **facts)
+        store.record(event(name, **facts), memo_id, node)
 
 
 def test_without_the_token_or_from_elsewhere_nothing_is_shown_or_changed(mesh, console):
     held = send(mesh, subject="Secret plans")
-    form, before = {"memo": held.id, "asked": held.asked}, mesh.events()
+    form, before = {"memo": held.id, "asked": held.request.asked}, mesh.events()
     for token in ("", "wrong", "é"):
         refused = [console.get(path, params={"token": token}) for path in (*PAGES, "/static/console.js", "/other")]
         refused += [console.post(f"/{name}", params={"token": token}, data=form) for name in TRIGGERS]
@@ -147,7 +147,7 @@ def test_a_large_mesh_gives_short_pages_and_all_of_it_can_be_reached(mesh):
         with store.transaction():
             for n in range(240):
                 state = "held" if n % 2 else "done"
-                store.record("received", f"{n:012x}", "web", state=state, subject=f"Number {n}", origin=None)
+                store.record(event("received", state=state, subject=f"Number {n}", origin=None), f"{n:012x}", "web")
         store.checkpoint()
     with serving(mesh) as console:
         first = look(console)
@@ -158,7 +158,7 @@ def test_a_large_mesh_gives_short_pages_and_all_of_it_can_be_reached(mesh):
             assert len(set(re.findall(r"Number \d+", pages))) == pages.count("<article") == 120
         with closing(Store(Home(mesh.home))) as store:
             with store.transaction():
-                store.record("reopened", f"{0:012x}", "web", state="held")
+                store.record(event("reopened", state="held"), f"{0:012x}", "web")
             store.checkpoint()
         assert "<b>119</b>done" in look(console)
         assert look(console, "/nodes", page=1).count('id="node-') == 15

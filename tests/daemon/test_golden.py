@@ -19,7 +19,7 @@ from mesh_bus.adapters import agents
 from mesh_bus.adapters.contract import Unavailable, Usage
 from mesh_bus.config.agents import Price
 from mesh_bus.config.home import Home
-from mesh_bus.daemon import jobs
+from mesh_bus.daemon import git_questions, jobs
 from mesh_bus.daemon.loop import SWEEP, Daemon
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.operations import schedules, triggers
@@ -46,6 +46,7 @@ class Scenario:
             patch.setenv(name, value)
         patch.setattr(agents, "run", self._agent)
         patch.setattr(jobs, "threading", SimpleNamespace(Thread=Inline, Event=threading.Event))
+        patch.setattr(git_questions, "PATIENCE", 60)  # so that a busy machine changes no order
         patch.setattr(Bus.__init__, "__defaults__", (self.clock,))  # for the commands
 
     def clock(self):

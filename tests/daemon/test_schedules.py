@@ -9,11 +9,13 @@ import pytest
 from mesh_bus.config.cron import Cron
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load, parse_mesh
+from mesh_bus.daemon.schedules import fire_due
 from mesh_bus.delivery import learn
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import ConfigError, MeshError
 from mesh_bus.journal import chain
 from mesh_bus.operations import schedules, triggers
+from mesh_bus.reports.schedules import listing
 
 DAILY = {
     "name": "review",
@@ -34,7 +36,7 @@ def tick(mesh, when):
     bus = Bus(load(Home(mesh.home)), lambda: datetime.fromisoformat(f"2021-03-{when}Z").timestamp())
     with closing(bus.store), bus.transaction():
         learn.learn_nodes(bus)
-        return schedules.fire_due(bus)
+        return fire_due(bus)
 
 
 def fired(mesh):
@@ -166,7 +168,7 @@ def test_a_paused_schedule_is_silent_and_does_not_catch_up_when_resumed(mesh):
     assert mesh.json("schedules", "pause", "Review")[0]["next"] is None
     assert tick(mesh, "05T09:00") is None
     schedules.resume(Home(mesh.home), "review")
-    (row,) = schedules.listing(Home(mesh.home))
+    (row,) = listing(Home(mesh.home))
     assert (row["paused"], row["overdue"], row["next"][4:], fired(mesh)) == (False, False, "-03-02T09:00:00+00:00", 0)
 
 

@@ -12,8 +12,9 @@ from faults import serve
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 from mesh_bus.config.settings import doubt, known_secrets, settings
+from mesh_bus.journal import events
 from mesh_bus.operations import setup, triggers
-from mesh_bus.reports.event_text import told
+from mesh_bus.reports.event_text import in_words
 from mesh_bus.secrets import Secrets
 from mesh_bus.service.doctor import examine
 
@@ -21,7 +22,7 @@ FILES = ("mesh.yaml", "registry.yaml", "routes.yaml")
 
 
 def last_change(mesh):
-    return told(mesh.events("config_changed")[-1])
+    return in_words(events.read(mesh.events("config_changed")[-1]))
 
 
 def uncommitted(mesh):

@@ -279,7 +279,7 @@ def test_an_edit_in_the_instant_of_delivery_is_a_new_memo_and_does_not_reach_the
     bus = Bus(load(Home(mesh.home)))
     with bus.transaction():
         learn_nodes(bus)
-        Intake(bus).look(str(path))
+        Intake(bus, {}).catch_up(str(path))
         path.write_text(memo(to="orchard", subject="Private"))
     assert (mesh.folder("web/incoming") / "m.md").read_text() == memo()
     mesh.once()

@@ -7,7 +7,7 @@ from conftest import memo
 from mesh_bus.adapters.contract import Unavailable, Usage
 from mesh_bus.config.load import load
 from mesh_bus.delivery.bus import Bus
-from mesh_bus.dispatch import leash
+from mesh_bus.dispatch import outages
 from mesh_bus.operations import triggers
 
 
@@ -37,10 +37,10 @@ def test_rests_grow_with_an_outage_and_are_short_again_after_a_reply(shop):
 
     def rest():
         with closing((bus := Bus(load(shop.home), lambda: now[0])).store), bus.transaction():
-            leash.rest(bus, "scripted", bus.config.mesh.agents["scripted"], Unavailable("Down.", 60), "Down.")
+            outages.rest(bus, "scripted", Unavailable("Down.", 60), "Down.")
             seconds = bus.totals.resting["scripted"]["until"] - now[0]
             now[0] += seconds
-            leash.wake_agents(bus)
+            outages.wake_agents(bus)
         return seconds
 
     rests = []

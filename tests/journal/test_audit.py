@@ -5,10 +5,11 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import memo, until
+from conftest import event, memo, until
 
 from mesh_bus.config.home import Home
 from mesh_bus.journal import chain
+from mesh_bus.journal.events import read
 from mesh_bus.journal.store import Store
 
 
@@ -55,7 +56,7 @@ def test_a_journal_rewritten_with_a_sound_chain_is_caught_by_git(mesh, file):
     events = [{k: v for k, v in e.items() if k not in ("prev", "hash", "more")} for e in mesh.events()]
     events[5]["subject"] = "Forged"
     file.unlink()
-    chain.append(file.parent, chain.START, events)
+    chain.append(file.parent, chain.START, list(map(read, events)))
     mesh.git("home", "commit", "-qam", "Cover up")
     assert "was rewritten" in mesh.cli("audit", "verify", code=1)
 
@@ -81,7 +82,7 @@ def test_a_torn_last_line_is_recovered(mesh, file, tear):
 def test_a_transaction_that_fails_counts_for_nothing(mesh, file):
     store, before = Store(Home(mesh.home)), file.read_bytes()
     with pytest.raises(ZeroDivisionError), store.transaction():
-        store.record("paused", by="test")
+        store.record(event("paused", by="test"))
         raise ZeroDivisionError
     with store.transaction():
         assert store.ledger.totals.paused == {}

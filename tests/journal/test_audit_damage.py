@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from conftest import Mesh, memo, until
+from conftest import Mesh, event, memo, until
 from faults import serve
 
 from mesh_bus.config.home import Home
@@ -18,10 +18,13 @@ from mesh_bus.config.load import load
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import Damaged
 from mesh_bus.journal import chain, history, soundness
+from mesh_bus.journal.events import read
 from mesh_bus.journal.store import Store, copy_name
 from mesh_bus.operations import triggers
+from mesh_bus.operations.operation import operation
 from mesh_bus.operations.repair import repair
-from mesh_bus.reports.status import problems_in, status
+from mesh_bus.reports import problems
+from mesh_bus.reports.status import status
 from mesh_bus.reports.verify import verify
 from mesh_bus.service.doctor import examine
 
@@ -82,7 +85,7 @@ def forge(mesh):
     events = [{k: v for k, v in e.items() if k not in ("prev", "hash", "more")} for e in mesh.events()]
     shutil.rmtree(mesh.home / "audit")
     (mesh.home / "audit").mkdir()
-    chain.append(mesh.home / "audit", chain.START, [*events[:-1], events[-1] | {"node": "books"}])
+    chain.append(mesh.home / "audit", chain.START, list(map(read, [*events[:-1], events[-1] | {"node": "books"}])))
 
 
 def commit_altered(mesh):
@@ -181,8 +184,8 @@ def cut_off(shop):
 
     def work(agent):
         agent.write("half.txt", "Half")
-        with triggers.operation(shop.home) as bus:
-            bus.store.record("stopped", by="the operator")
+        with operation(shop.home) as bus:
+            bus.store.record(event("stopped", by="the operator"))
         agent.session.stop.wait()
         agent.session.check()
 
@@ -248,16 +251,16 @@ def test_a_damaged_copy_is_not_committed_and_comes_back_from_git_or_its_file(mes
     old = send(home, "Old")
     mesh.git("home", "config", "core.autocrlf", "true")
     with closing((bus := Bus(load(home))).store), bus.transaction():
-        bus.store.record("found", old.id, old.node, sha=old.sha)
+        bus.store.record(event("progress", sha=old.file.sha), old.id, old.node)
         gone = bus.store.keep(b"Nowhere else")
-        bus.store.record("found", old.id, old.node, session_sha=gone)
-        bus.store.record("progress", old.id, old.node, sha=(new := bus.store.keep(b"**To:** web\n")))
+        bus.store.record(event("sent", unsent=[{"name": "m.md", "sha": gone}]), old.id, old.node)
+        bus.store.record(event("progress", sha=(new := bus.store.keep(b"**To:** web\n"))), old.id, old.node)
     mesh.write(mesh.folder("web/incoming") / "Old.md", b"**To:** web\n")
-    for sha in (old.sha, gone, new):
+    for sha in (old.file.sha, gone, new):
         (home.audit / copy_name(sha)).write_text("Spoilt")
     history.commit(home)
     assert "Spoilt" not in mesh.git("home", "log", "-p")
-    assert any("copy of a memo was altered" in problem for problem in problems_in(Bus(load(home))))
+    assert any("copy of a memo was altered" in problem for problem in problems.texts(Bus(load(home))))
     assert repair(home)["copies_lost"] == [gone]
     assert (verify(home).copies, status(home)["problems"]) == (2, [])
     assert repair(home) == {"restored": [], "kept_in": None, "loss": None, "copies_lost": []}

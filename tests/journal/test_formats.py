@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import FINISH, Mesh
+from conftest import FINISH, Mesh, event
 
 from mesh_bus.config.home import Home
 from mesh_bus.demo.scripted import call, steps
@@ -47,7 +47,7 @@ def test_a_later_format_is_refused(mesh):
         for module in ("store", "totals"):
             patch.setattr(f"mesh_bus.journal.{module}.FORMAT", FORMAT + 1)
         with store.transaction():
-            store.record("paused", by="a later version")
+            store.record(event("paused", by="a later version"))
     assert "Upgrade mesh-bus" in mesh.cli("run", "--once", code=1)
 
 

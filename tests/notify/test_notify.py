@@ -1,7 +1,7 @@
 """Notifications, as a loopback receiver gets them through Apprise."""
 
 import pytest
-from conftest import memo
+from conftest import event, memo
 
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
@@ -82,11 +82,13 @@ def test_a_cap_is_told_once_for_all_nodes_and_again_only_long_after_it_ended(mes
     hold(mesh, "Invoice")
     notifier(mesh).send_updates()
 
-    def told_after(hours, event, *nodes):
+    def told_after(hours, name, *nodes):
         sender = notifier(mesh, lambda: 1e9 + hours * 3600)
         with sender.bus.transaction():
             for node in nodes:
-                sender.bus.store.record(event, None, node, reason="sessions_per_day (200) for the mesh is reached")
+                sender.bus.store.record(
+                    event(name, reason="sessions_per_day (200) for the mesh is reached"), None, node
+                )
         sender.send_updates()
         return sum("sessions_per_day" in message for message in receiver.messages)
 

@@ -15,7 +15,8 @@ from mesh_bus.config.registry import parse_registry
 from mesh_bus.errors import MeshError
 from mesh_bus.git import run as git_run
 from mesh_bus.memos.memo import parse
-from mesh_bus.routing.decide import Origin, Router
+from mesh_bus.routing.decide import Router
+from mesh_bus.routing.decision import Origin
 
 NODES = {"acme-web": "acme", "acme-ops": "acme", "zenith-ops": "zenith"}
 

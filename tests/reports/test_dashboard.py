@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 import pytest
-from conftest import memo
+from conftest import event, memo
 from markdown_it import MarkdownIt
 
 from mesh_bus.config.home import Home
@@ -52,8 +52,8 @@ def test_a_session_shows_while_it_runs_and_its_spend_stays(mesh, board):
     dashboard, memo_id = board(), mesh.only(to="web")["id"]
     with dashboard.bus.transaction():
         record = dashboard.bus.store.record
-        record("session_started", memo_id, "web", session="s", agent="sonnet", authority="auto", state="running")
-        record("spent", memo_id, "web", session="s", usd=1.5, tokens=2000)
+        record(event("session_started", session="s", agent="sonnet", authority="auto", state="running"), memo_id, "web")
+        record(event("spent", session="s", usd=1.5, tokens=2000), memo_id, "web")
     page = sections(dashboard)
     assert f"| web | sonnet | {memo_id} | Fix the footer |" in page["Running"]
     assert "$1.50 of $50 in 2026-03" in page["Spend"] and "| web | harbor | 1.50 | 2,000 |" in page["Spend"]

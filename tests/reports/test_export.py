@@ -11,9 +11,11 @@ from markdown_it import MarkdownIt
 
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
-from mesh_bus.delivery import route
+from mesh_bus.delivery import post
 from mesh_bus.demo.scripted import call, steps
+from mesh_bus.journal import events
 from mesh_bus.operations import triggers
+from mesh_bus.operations.operation import operation
 from mesh_bus.reports import export
 from mesh_bus.reports.trail import trail
 
@@ -126,7 +128,12 @@ def test_what_an_overseer_is_shown_of_other_clients_stays_out_of_its_own_organiz
     mesh.config["nodes"]["books"] = {"oversees": True}
     mesh.save()
     send(mesh, sender="books", subject="Weekly overview", extra="\nSomebody's plums are late.")
-    with triggers.operation(Home(mesh.home)) as bus:
-        route.post(bus, "place.md", memo(to="infra", subject="Place: plums", extra="\n> plums").encode(), about="abc")
+    with operation(Home(mesh.home)) as bus:
+        post.to_coordinator(
+            bus,
+            "place.md",
+            memo(to="infra", subject="Place: plums", extra="\n> plums").encode(),
+            events.Received(about="abc"),
+        )
     assert "weekly overview" in exported(mesh, "harbor")
     assert "plums" not in exported(mesh, "harbor")

@@ -4,15 +4,16 @@ from contextlib import closing
 from datetime import datetime
 
 import pytest
+from conftest import event
 
 from mesh_bus.config.home import Home
 from mesh_bus.journal.store import Store
 
 
-def write(mesh, day, *line, **facts):
+def write(mesh, day, name, memo, node, **facts):
     noon = datetime.fromisoformat(f"2025-03-{day:02}T12:00Z").timestamp()
     with closing(Store(Home(mesh.home), lambda: noon)) as store, store.transaction():
-        store.record(*line, **{"origin": None, "path": "m.md"} | facts)
+        store.record(event(name, **facts), memo, node)
 
 
 @pytest.fixture

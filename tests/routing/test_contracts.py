@@ -179,5 +179,5 @@ def test_a_type_has_one_way_to_run():
 
 def test_a_mesh_without_types_or_schedules_does_not_import_their_libraries():
     heavy = {"jsonschema", "cronsim", "apscheduler"}
-    code = f"import sys, mesh_bus.bus.schedules; sys.exit(bool({heavy} & set(sys.modules)))"
+    code = f"import sys, mesh_bus.daemon.schedules; sys.exit(bool({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -8,7 +8,8 @@ from mesh_bus.config.registry import parse_registry
 from mesh_bus.errors import MeshError
 from mesh_bus.memos.actions import actions
 from mesh_bus.memos.memo import parse
-from mesh_bus.routing.decide import Decision, Origin, Router
+from mesh_bus.routing.decide import Router
+from mesh_bus.routing.decision import Decision, Origin
 
 REGISTRY = b"""
 - {name: garden-shop, path: Garden/shop, organization: garden}
@@ -38,6 +39,10 @@ def decide(
     crossings: Collection[frozenset[str]] = (),
 ) -> Decision:
     return router(*rules).decide(parse(text.encode()), "MEMO-a.md", origin, lifted, crossings)
+
+
+def keys(decision_or_route):
+    return tuple(hold.key for hold in decision_or_route.holds)
 
 
 def delivered(decision: Decision) -> list[str]:
@@ -103,7 +108,7 @@ def test_every_form_of_address_resolves(to: str, nodes: list[str]) -> None:
 )
 def test_a_doubtful_address_is_held_and_no_approval_lifts_that(text: str, words: str) -> None:
     decision = decide(text, lifted=["address"])
-    assert (decision.verdict, decision.holds, decision.routes) == ("hold", ("address",), ())
+    assert (decision.verdict, keys(decision), decision.routes) == ("hold", ("address",), ())
     assert words in decision.reason
 
 
@@ -122,7 +127,7 @@ def test_to_wins_over_cc() -> None:
 
 def test_a_draft_is_held_with_its_routes_until_lifted() -> None:
     text = "To: garden-ops\nStatus: Draft (v2)"
-    assert (decide(text).holds, decide(text).routes[0].node) == (("status",), "garden-ops")
+    assert (keys(decide(text)), decide(text).routes[0].node) == (("status",), "garden-ops")
     assert delivered(decide(text, lifted=["status"])) == ["garden-ops"]
 
 
@@ -160,7 +165,7 @@ def test_a_second_recipient_cannot_ride_on_a_memo_put_in_an_inbox() -> None:
 
 def test_the_boundary_opens_for_an_approval_a_thread_or_a_rule_only() -> None:
     text = "From: garden-shop\nTo: bakery-ops"
-    assert decide(text, "{name: r, action: deliver}").routes[0].holds == ("boundary:bakery-ops",)
+    assert keys(decide(text, "{name: r, action: deliver}").routes[0]) == ("boundary:bakery-ops",)
     assert delivered(decide(text, lifted=["boundary:bakery-ops"]))
     assert delivered(decide(text, crossings=[frozenset({"bakery-ops", "garden-shop"})]))
     assert decide(text, crossings=[frozenset({"bakery-ops", "garden-ops"})]).verdict == "hold"
@@ -202,26 +207,26 @@ def test_a_redirected_memo_meets_every_hold_of_its_new_recipient() -> None:
         "{name: new, match: {to: bakery-ops}, action: hold}",
     )
     [route] = decide(SHOP_TO_OPS, *rules).routes
-    assert route.holds == ("rule:old", "rule:new", "boundary:bakery-ops")
+    assert keys(route) == ("rule:old", "rule:new", "boundary:bakery-ops")
     assert all(words in route.reason for words in ("rule old", "rule new", "boundary"))
-    assert delivered(decide(SHOP_TO_OPS, *rules, lifted=route.holds)) == ["bakery-ops"]
+    assert delivered(decide(SHOP_TO_OPS, *rules, lifted=keys(route))) == ["bakery-ops"]
 
 
 def test_two_ways_to_one_node_give_one_copy_with_the_holds_of_both() -> None:
     rules = "{name: move, to: garden-ops}", "{name: wait, match: {to: garden-ledger}, action: hold}"
     [route] = decide("To: garden-ops, garden-ledger", *rules).routes
-    assert route.holds == ("rule:wait",)
+    assert keys(route) == ("rule:wait",)
 
 
 def test_a_rule_decides_for_a_memo_with_no_recipient_in_the_coordinators_inbox() -> None:
     assert delivered(decide("Subject: x", "{name: r, to: garden-ops}")) == ["garden-ops"]
     assert delivered(decide("To: help", "{name: r, match: {to: help}, to: garden-ops}")) == ["garden-ops"]
-    assert decide("To: ops", "{name: r, to: garden-ops}").holds == ("address",)
+    assert keys(decide("To: ops", "{name: r, to: garden-ops}")) == ("address",)
     assert decide("Subject: x", "{name: r, action: reject}").verdict == "reject"
 
 
 def test_a_redirect_to_no_node_holds_the_memo() -> None:
-    assert decide(SHOP_TO_OPS, "{name: r, to: gone}").holds == ("address",)
+    assert keys(decide(SHOP_TO_OPS, "{name: r, to: gone}")) == ("address",)
 
 
 @pytest.mark.parametrize("to", ["bakry-ops", "till", "org:bakery", "garden-ops @ Bakery/ops", "garden-ledger"])

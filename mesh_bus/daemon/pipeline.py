@@ -1,0 +1,78 @@
+"""The way of a memo, top to bottom. Each step calls down into the package that does it.
+
+    file -> read -> route -> deliver -> leash -> session -> gate -> land -> archive
+
+Between two functions the memo rests in the journal, so any of them can be the first thing after a restart. `take_in`
+and `admit` run on the daemon's loop, inside a transaction. `work` and `land` run on a thread of the node's own.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from loguru import logger
+
+from mesh_bus.adapters.models import Models
+from mesh_bus.daemon import pruning
+from mesh_bus.delivery import claims
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.delivery.deliver import deliver
+from mesh_bus.delivery.intake import Intake
+from mesh_bus.delivery.route import route
+from mesh_bus.dispatch import node_git, upkeep
+from mesh_bus.dispatch.repos import NodeRepo
+from mesh_bus.dispatch.settle import settle, settle_cut_off
+from mesh_bus.dispatch.start import start
+from mesh_bus.dispatch.turns import Turns, order
+from mesh_bus.errors import MeshError
+from mesh_bus.sessions.assignment import Assignment, Ending
+from mesh_bus.sessions.budget import Budget
+from mesh_bus.sessions.harness import Harness
+
+
+def take_in(bus: Bus, intake: Intake, path: str, *, at_once: bool, again: bool) -> None:
+    """Read, route, deliver. A file has appeared or changed, and its memo ends in an inbox or is held."""
+    unrouted = intake.read(path, at_once=at_once, again=again)
+    if unrouted is None:  # nothing new, or no memo that can be read
+        return
+    routed = route(bus, unrouted)
+    if routed is None:  # it was delivered before
+        return
+    deliver(bus, routed)
+
+
+def admit(bus: Bus, turns: Turns, free: Mapping[str, NodeRepo]) -> Iterator[Assignment]:
+    """The leash. Of the nodes that are `free`, each whose next memo may run now gets a session."""
+    next_memos = [record for node, repo in free.items() if (record := turns.next_to_work(node, repo))]
+    for record in sorted(next_memos, key=partial(order, bus)):
+        node = record.node or ""
+        # Asked again, since each session that starts counts toward the caps.
+        if turns.leash.has_room(node) and not turns.leash.obstacle(node, free[node]):
+            if assignment := start(bus, turns.leash, record, node):
+                yield assignment
+
+
+def work(bus: Bus, assignment: Assignment, models: Models, stop: threading.Event) -> None:
+    """Session and gate. The memo ends up finished, held, or awaiting an answer, and its change is kept aside."""
+    node, session = assignment.node, assignment.session
+    try:
+        claims.advance(bus.store, node)
+        pruning.drop_void_session(bus, assignment.memo)
+        assignment.folder.mkdir(parents=True)
+        node_git.pull(bus, node.name)
+        budget = Budget(bus.store, lambda: bus.config, session, node.name)
+        # The agent meets the gate inside its session, so that it can mend what the gate finds.
+        outcome = Harness(assignment, budget, stop).work(models)
+    except Exception as error:  # whatever went wrong, the memo must be held and its progress kept
+        is_a_bug = not isinstance(error, MeshError | OSError)
+        logger.opt(exception=is_a_bug).error("Session {} failed: {}", session, error)
+        settle_cut_off(bus, session, Ending("failed", f"The session failed: {error}"))
+    else:
+        settle(bus, session, outcome)
+
+
+def land(bus: Bus, node: str, memo: str | None, stop: threading.Event, wake: Callable[[], None]) -> None:
+    """Land and archive a finished memo, then commit and push. With no memo, do only what the node is still owed."""
+    upkeep.land_and_commit(bus, node, memo, stop, wake)
+    if not stop.is_set():
+        node_git.push(bus, node, stop)

@@ -1,0 +1,42 @@
+"""Noticing that a recipient has had a memo already, so that one job is not done twice."""
+
+import os
+import re
+from contextlib import suppress
+
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.errors import Unreadable
+from mesh_bus.journal import holds
+from mesh_bus.journal.record import Record
+from mesh_bus.memos import files
+from mesh_bus.text import one_line
+
+_COPY = re.compile(r"( ?\(\d+\)| \d+|[ _-]+copy( ?\(?\d+\)?)?| \(copy\))\.md$|^copy of ", re.IGNORECASE)
+
+
+def was_carried_by_hand(bus: Bus, record: Record, data: bytes, node: str) -> bool:
+    """People put a copy in each recipient's inbox, and keep copies of what they sent in outgoing/."""
+    is_suspect = record.leash.unasked or record.link.by_hand or record.route.place == "incoming"
+    if not is_suspect or holds.duplicate.name in record.leash.lifted:
+        return False
+    memos = bus.memos_of(node)
+    if record.leash.unasked:
+        return any(os.path.lexists(f"{memos}/{part}/{record.name}") for part in ("incoming", "archive"))
+    with suppress(Unreadable, files.Incomplete):
+        if files.read(f"{memos}/incoming/{record.name}", len(data))[0] == data:
+            return True
+    return bus.ledger.has_finished(node, record.file.sha)
+
+
+def why_it_may_be_a_copy(bus: Bus, record: Record, node: str) -> str:
+    """Sync tools and file managers leave copies such as `pay (1).md`. Nothing if this memo is not like one."""
+    is_named_as_a_copy = bool(_COPY.search(record.name))
+    twin = bus.ledger.by_content.get((node, record.file.sha))
+    if twin and twin.id != record.id:
+        if is_named_as_a_copy or record.route.place == "incoming" or _COPY.search(twin.name):
+            return f"It has the very bytes of memo {twin.id}, {one_line(twin.name, 80)}, so it may be a copy"
+    return finished_before(bus, node, record.file.sha) if is_named_as_a_copy else ""
+
+
+def finished_before(bus: Bus, node: str, sha: str) -> str:
+    return f"{node} has already finished a memo with these very bytes" if bus.ledger.has_finished(node, sha) else ""

@@ -1,0 +1,83 @@
+"""The values that journal lines carry besides text and numbers."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+State = Literal["waiting", "running", "held", "awaiting_answer", "done", "rejected"]
+OPEN: tuple[State, ...] = ("waiting", "running", "held", "awaiting_answer")
+CLOSED: tuple[State, ...] = ("done", "rejected")
+
+# Where a memo came in: the coordinator's inbox, a node's incoming/ or outgoing/, a session, or another host.
+Place = Literal["inbox", "incoming", "outgoing", "session", "link"]
+# How far a memo for another host has come. Empty: it is for no other host.
+Leg = Literal["", "queued", "leaving", "sent"]
+# What may run in a node without an approval.
+Auto = Literal["nothing", "tasks", "everything"]
+
+
+class Approval(TypedDict):
+    by: str
+    time: str
+    overrides: bool  # given while a person's own CLI was at work in the node
+
+
+class Unsent(TypedDict):
+    """A memo that a session wrote and that has not left yet. Its bytes are in the audit."""
+
+    name: str
+    sha: str
+
+
+class Call(TypedDict):
+    """A call of a `confirm` tool, exactly as the operator is shown it."""
+
+    tool: str
+    arguments: dict[str, Any]
+    setup: str  # a fingerprint of the tool's config
+
+
+class DraftFile(TypedDict):
+    """A file of a rule change, in a home of format 1."""
+
+    path: str
+    sha: str
+    replaces: str
+
+
+class Move(TypedDict):
+    """File work that the journal has promised. It can be repeated until the journal says that it is done."""
+
+    memo: str
+    remove: NotRequired[str]  # a file to take away, if it still has this `stamp`
+    stamp: NotRequired[str]
+    part: NotRequired[str]  # a staged file to give the name `to`; with none, the removed file gets it
+    to: NotRequired[str]
+    linked: NotRequired[str]  # the sha of `part`, if that is a hard link to `remove`
+
+
+class Commit(TypedDict):
+    """A commit that a node is owed."""
+
+    files: dict[str, str]  # that are in the node with no landing, with their fingerprints
+    memo_paths: list[str]
+    message: str
+    landing: NotRequired[int]
+    said: NotRequired[str]  # the start of the memo's reason, which goes on to say how the commit went
+
+
+class Outage(TypedDict):
+    """An agent's failures since its last reply."""
+
+    since: float
+    until: float  # the end of its latest rest
+
+
+class ScheduleState(TypedDict):
+    last: float  # the schedule is not due for any time up to this one
+    memos: list[str]  # of its last firing
+    paused: bool
+    timing: str  # the cron and zone that `last` goes with; empty while the schedule is not in mesh.yaml
+    behind: NotRequired[list[str]]  # the open memos for which it has skipped a firing since
+
+
+# A file that the home's remote changed, and the commit there that changed it.
+RemoteChange = TypedDict("RemoteChange", {"file": str, "from": str})

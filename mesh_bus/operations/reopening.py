@@ -1,0 +1,61 @@
+"""Putting a closed or missing memo back where it was last open. It runs inside a transaction."""
+
+from mesh_bus.delivery import folders, moves, post, transitions
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.delivery.moves import Stamped
+from mesh_bus.errors import MeshError, Unreadable
+from mesh_bus.journal import events
+from mesh_bus.journal.record import Record
+from mesh_bus.journal.values import CLOSED
+from mesh_bus.memos import files
+
+
+def bring_back(bus: Bus, record: Record, by: str) -> None:
+    owed = bus.totals.commits.get(record.id)
+    if record.id in bus.totals.landings or (owed and "landing" in owed[1]):
+        raise MeshError(f"The commit for memo {record.id} is not made yet. `mesh-bus status` says what it waits for.")
+    node, folder = _place(bus, record)
+    data, archived = _contents(bus, record, node)
+    folders.make(folder, bus.home.root)
+    path = f"{folder}/{record.name or f'MEMO-{record.id}.md'}"
+    if path != record.file.path:
+        path = moves.free_name(bus.store, path)
+
+    reopened = events.Reopened(by=by, sha=bus.store.keep(data))
+    moves.stage(bus.store, data, path, folder).promise(reopened, record.id, replacing=archived)
+    if record.state in CLOSED:  # it begins again, as it now reads
+        reopened.original, reopened.approval, reopened.early = reopened.sha, None, False
+        reopened.granted, reopened.call, reopened.draft = False, None, []
+        reopened.finished = reopened.cleared = reopened.delay = ""
+    if record.state == "rejected" and record.progress.sessions:
+        message = f"The operator had turned this memo down, and has now reopened it. {record.reason}"
+        advice = "Look at the files again, and mend what that is about."
+        reopened.handover = [*record.progress.handover, f"{message} {advice}"]
+    transitions.reopen(bus, record, reopened)
+    post.route_again(bus, bus.ledger.open[record.id])
+
+
+def _place(bus: Bus, record: Record) -> tuple[str | None, str]:
+    """The node that the memo goes back to, if any, and the folder."""
+    route = record.route
+    if route.delivered:
+        node = record.node
+    else:
+        node = None if route.foreign else route.origin
+    if not node:
+        return None, str(bus.config.inbox)
+    if trouble := bus.trouble(node):
+        raise MeshError(f"{trouble}.")
+    part = "incoming" if route.delivered or route.place == "incoming" else "outgoing"
+    return node, f"{bus.memos_of(node)}/{part}"
+
+
+def _contents(bus: Bus, record: Record, node: str | None) -> tuple[bytes, Stamped | None]:
+    """The memo's bytes and its file in the archive. If that is gone, the audit's copy."""
+    try:
+        data, stamp = files.read(record.file.path, 3 * bus.byte_limit(node))
+    except (Unreadable, files.Incomplete):
+        if not record.file.sha:
+            raise MeshError(f"Memo {record.id} could never be read, so the audit has no copy of it.") from None
+        return bus.store.copy(record.file.sha), None
+    return data, Stamped(record.file.path, stamp)

@@ -1,0 +1,93 @@
+"""All that needs mending and is no single memo's hold: for `status`, the dashboard, the console and notifications."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mesh_bus.delivery import claims, folders
+from mesh_bus.delivery.bus import Bus
+from mesh_bus.journal import marks, soundness
+from mesh_bus.nodes import other_hosts
+from mesh_bus.reports import notify_state, sync_state
+from mesh_bus.routing.rules import stale_rules
+
+_FIGURE = re.compile(r"(?<![\w/-])\d{1,6}\b")
+
+
+class Problem(NamedTuple):
+    text: str
+    fault: str | None  # the same for all problems that one notification stands for. None: it is never notified
+
+
+def _varying(text: str) -> Problem:
+    """A problem that is the same fault whatever figures its text has this time."""
+    return Problem(text, _FIGURE.sub("", text))
+
+
+def texts(bus: Bus) -> Iterator[str]:
+    return (problem.text for problem in problems_in(bus))
+
+
+def problems_in(bus: Bus) -> Iterator[Problem]:
+    config, totals = bus.config, bus.totals
+    yield from map(_varying, config.problems)
+    yield from map(_varying, stale_rules(config.routes, config.registry.whole, totals.former))
+    for node in config.registry.nodes.values():
+        if trouble := folders.trouble(node, known=node.name in totals.nodes) or claims.rival(bus.home, node):
+            yield Problem(f"{trouble}.", f"{trouble}.")
+    yield from _of_the_home(bus)
+    yield from map(_varying, other_hosts.problems(config))
+    yield from (Problem(text, None) for text in notify_state.problems(config))
+    yield from map(_varying, _skipping_schedules(bus))
+    yield from map(_varying, totals.alerts.values())
+    yield from _of_queues(bus)
+    yield from map(_varying, _unfinished_work(bus))
+
+
+def _of_the_home(bus: Bus) -> Iterator[Problem]:
+    if soundness.is_suspect(bus.home):
+        yield from map(_varying, soundness.problems(bus.home))
+    if cause := marks.progress(bus.home).problem:
+        fault = "The audit is not being committed"
+        yield Problem(f"{fault}: {cause}", fault)
+    if bus.config.mesh.sync:
+        if cause := sync_state.failure(bus.home):
+            fault = f"{sync_state.FAILING}, and it will be tried again"
+            yield Problem(f"{fault}: {cause}", fault)
+        yield from map(_varying, sync_state.changes_not_taken(bus.home))
+
+
+def _skipping_schedules(bus: Bus) -> Iterator[str]:
+    for schedule in bus.config.mesh.schedules:
+        state = bus.totals.schedules.get(schedule.name)
+        if not state or state["paused"]:
+            continue
+        if memos := [memo for memo in state.get("behind", ()) if memo in bus.ledger.open]:
+            yield (
+                f"The schedule {schedule.name} is skipping its firings, since memo {', '.join(memos)} of its last one "
+                f"is still open. Let that finish, or `mesh-bus reject {' '.join(memos)}`."
+            )
+
+
+def _of_queues(bus: Bus) -> Iterator[Problem]:
+    totals = bus.totals
+    yield from (_varying(rest["reason"]) for rest in totals.resting.values())
+    for node, obstacle in totals.obstacles.items():
+        is_told = bus.trouble(node) or obstacle == totals.why_resting(bus.config.policy(node).agent)
+        if not is_told:  # one obstacle is one fault, however many nodes it stops
+            yield Problem(f"Memos wait in {node}: {obstacle}", _varying(obstacle).fault)
+
+
+def _unfinished_work(bus: Bus) -> Iterator[str]:
+    totals = bus.totals
+    for memo, (node, _, problem) in totals.landings.items():
+        if problem:
+            yield f"The change of memo {memo} is not all in {node} yet, and will be tried again: {problem}"
+    for record in list(bus.ledger.open.values()):
+        if record.change.delay and record.leash.queued:
+            yield f"Memo {record.id}: {record.change.delay}"
+    for memo, (node, _, problem) in totals.commits.items():
+        if problem:
+            yield f"The commit for memo {memo} in {node} waits, and will be tried again: {problem}"
+    for memo, problem in totals.stuck.items():
+        yield f"The file of memo {memo} could not be moved, and it will be tried again: {problem}"
