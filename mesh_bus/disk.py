@@ -95,6 +95,14 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def stamp_of(path: str | Path) -> str:
+    """The stamp of the file that a path leads to, through any link. Empty if there is none."""
+    try:
+        return stamp(os.stat(path))
+    except OSError:
+        return ""
+
+
 def is_conflict_copy(name: str) -> bool:
     """Whether a sync tool gave this name to the loser of two edits of one file."""
     return bool(_CONFLICT.search(name))

@@ -89,7 +89,7 @@ class Stage:
             unlock(self.written, stat.S_IRWXU)
         for path, status in Tree(self.written, self.change.contents).walk(skip=self._is_closed):
             present.add(path)
-            if self.listing is not None and self.listing.get(path) == _stamp(status):
+            if self.listing is not None and self.listing.get(path) == _mode_and_stamp(status):
                 continue
             if stat.S_ISCHR(status.st_mode):  # an overlay's mark for a deletion
                 yield Difference(path, None)
@@ -149,8 +149,11 @@ def _is_opaque(folder: Path) -> bool:
         return False
 
 
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_mode}" + ("" if stat.S_ISDIR(status.st_mode) else f":{disk.stamp(status)}")
+def _mode_and_stamp(status: os.stat_result) -> str:
+    """A folder has only its mode, since its stamp changes with every file that is made in it."""
+    if stat.S_ISDIR(status.st_mode):
+        return str(status.st_mode)
+    return f"{status.st_mode}:{disk.stamp(status)}"
 
 
 def _copy_node(change: Change, target: Path, memos: Path) -> dict[str, str]:
@@ -182,4 +185,5 @@ def _copy_node(change: Change, target: Path, memos: Path) -> dict[str, str]:
     for path, folder in private.items():
         (target / path).symlink_to(folder)
     closed = {*change.closed, ".git"}
-    return {path: _stamp(status) for path, status in Tree(target, change.contents).walk(skip=closed.__contains__)}
+    copied = Tree(target, change.contents).walk(skip=closed.__contains__)
+    return {path: _mode_and_stamp(status) for path, status in copied}

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from mesh_bus import disk
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import Config, load
 from mesh_bus.config.mesh import Mesh
@@ -12,13 +13,13 @@ class LiveConfig:
     def __init__(self, home: Home, *, remember: bool = True) -> None:
         self.home, self._remember = home, remember
         self._files: tuple[Path, ...] = (home.mesh, home.root / Mesh().registry, home.routes)
-        self._stamps: list[tuple[int, int, int] | None] = []
+        self._stamps: list[str] = []
 
     def changed(self) -> bool:
-        return self._stamps != list(map(_stamp, self._files))
+        return self._stamps != list(map(disk.stamp_of, self._files))
 
     def load(self) -> Config:
-        self._stamps = list(map(_stamp, self._files))  # first, so that a save during the load is seen next time
+        self._stamps = list(map(disk.stamp_of, self._files))  # first, so that a save during the load is seen next time
         config = load(self.home, remember=self._remember)
         self._files = config.files
         return config
@@ -26,11 +27,3 @@ class LiveConfig:
     def folders(self) -> set[str]:
         """Where to watch for saves, also behind links."""
         return {os.path.dirname(path) for file in self._files for path in (file, os.path.realpath(file))}
-
-
-def _stamp(file: Path) -> tuple[int, int, int] | None:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns

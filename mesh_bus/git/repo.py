@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from mesh_bus.disk import stamp_of
 from mesh_bus.errors import GitError
 from mesh_bus.git.run import git, records
 
@@ -19,8 +20,8 @@ _COMMAND = re.compile(
     r"|diff\.external|core\.(fsmonitor|sshcommand|editor|pager)|credential\.(.*\.)?helper"
 )
 
-_Stamp = tuple[int, ...]
-_obeyed: dict[Path, tuple[dict[Path, _Stamp], tuple[str, ...]]] = {}
+# By node: the stamps of the files that the answer depends on, and the answer.
+_obeyed: dict[Path, tuple[dict[Path, str], tuple[str, ...]]] = {}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def tracked_memos(root: Path) -> frozenset[str]:
     repo = enclosing(root)
     if (repo is None or repo.prefix) and os.path.lexists(root / ".git") and not _is_empty(root / ".git"):
         raise GitError(f"{root / '.git'} is damaged or cannot be read")
-    index = stamp_of(repo.git_dir / "index") if repo else ()
+    index = stamp_of(repo.git_dir / "index") if repo else ""
     if repo and not index and (any(repo.git_dir.glob("refs/heads/*")) or (repo.git_dir / "packed-refs").exists()):
         raise GitError(f"{repo.git_dir} has commits and no index")
     return _tracked_memos(repo, index) if repo and index else frozenset()
@@ -107,7 +108,8 @@ def obeyed_paths(root: Path) -> tuple[str, ...]:
             obeyed.add(included)
             watched.setdefault(included, stamp_of(included))
         elif _COMMAND.fullmatch(key):
-            named = {path: stamp_of(path) for word in _words(value) for path in [repo.top / os.path.expanduser(word)]}
+            paths_named = [repo.top / os.path.expanduser(word) for word in _words(value)]
+            named = {path: stamp_of(path) for path in paths_named}
             obeyed.update(path for path in named if os.path.isfile(path))
             watched |= named
         if repo.top in file.resolve().parents:
@@ -132,16 +134,8 @@ def enclosing(root: Path) -> Repo | None:
     return None
 
 
-def stamp_of(file: Path) -> _Stamp:
-    try:
-        status = file.stat()
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 @lru_cache(maxsize=4096)
-def _tracked_memos(repo: Repo, _index: _Stamp) -> frozenset[str]:
+def _tracked_memos(repo: Repo, _index_stamp: str) -> frozenset[str]:
     folders = (f"{repo.prefix}memos/incoming", f"{repo.prefix}memos/outgoing")
     return frozenset(path[len(repo.prefix) :] for path in records(git(repo.top, "ls-files", "-z", "--", *folders)))
 

@@ -9,7 +9,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from mesh_bus.git.repo import Repo, stamp_of
+from mesh_bus.disk import stamp_of
+from mesh_bus.git.repo import Repo
 from mesh_bus.git.run import git, records, terminated
 
 LINK = "120000"
@@ -96,7 +97,7 @@ def index(repo: Repo) -> Index:
 
 
 @lru_cache(maxsize=4)
-def _index(repo: Repo, _stamp: object) -> Index:
+def _index(repo: Repo, _stamp: str) -> Index:
     return Index(git(repo.top / repo.prefix, "ls-files", "-z", "-v", "--stage"))
 
 
@@ -106,7 +107,7 @@ def branch(repo: Repo) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _branch(top: Path, *_stamps: object) -> str:
+def _branch(top: Path, *_stamps: str) -> str:
     return os.fsdecode(git(top, "symbolic-ref", "-q", "HEAD", ok=(0, 1))).strip().removeprefix("refs/heads/")
 
 
@@ -125,7 +126,7 @@ def unfinished(repo: Repo) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _conflicts(repo: Repo, stamp: object) -> str:
+def _conflicts(repo: Repo, stamp: str) -> str:
     found = _index(repo, stamp).conflicts
     return f"{repo.top} has merge conflicts, in {found[0]} for one. Resolve them, and `git add` them." if found else ""
 

@@ -35,6 +35,7 @@ def is_memo(name: str) -> bool:
 
 
 def _stamp(status: os.stat_result) -> str:
+    """The journal stores this text. Unlike `disk.stamp` it leaves out the ctime, which a rename changes."""
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
 
 
@@ -45,6 +46,16 @@ def stamp(path: str) -> str | None:
     except OSError:
         return None
     return None if stat.S_ISDIR(status.st_mode) else _stamp(status)
+
+
+def inode_in(stamp: str) -> int | None:
+    """The inode of the file that a stamp was taken of. None for the empty stamp of a file that was missing."""
+    return int(stamp.partition("-")[0]) if stamp else None
+
+
+def size_in(stamp: str) -> int:
+    """How many bytes the file had when the stamp was taken."""
+    return int(stamp.split("-")[1])
 
 
 def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:

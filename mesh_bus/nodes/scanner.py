@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
+from mesh_bus import disk
 from mesh_bus.config.load import Config
 from mesh_bus.config.registry import OWN, Node, Registry
 from mesh_bus.nodes import other_hosts
@@ -29,15 +30,17 @@ class Scanner:
     """Kept from one scan to the next, it reads only the files that have changed."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[object, Reading]] = {}
+        self._known: dict[str, tuple[str, Reading]] = {}  # by file: its stamp, and what it said
 
     def scan(self, registry: Registry, today: date, progress: Progress | None = None) -> list[dict[str, Any]]:
         known, rows = {}, {}
         for node in registry.nodes.values():
             place = next((place for place in PLACES if os.path.lexists(f"{node.path}/{place}")), PLACES[0])
             file = f"{node.path}/{place}"
-            stamp, last = _stamp(file), self._known.get(file)
-            known[file] = last if last and stamp and last[0] == stamp else (stamp, _read(node, place, registry))
+            stamp = disk.stamp_of(file)
+            last = self._known.get(file)
+            is_unchanged = stamp and last and last[0] == stamp
+            known[file] = self._known[file] if is_unchanged else (stamp, _read(node, place, registry))
             rows[node.name] = _row(node, known[file][1], today)
             if progress:
                 progress(len(rows), len(registry.nodes))
@@ -68,14 +71,6 @@ def dependencies(registry: Registry) -> dict[str, list[str]]:
         names = (meant(node, name.strip()) for listed in node.dependencies for name in (listed, *listed.split(",")))
         found[node.name] = [name for name in dict.fromkeys(names) if name not in ("", node.name)]
     return found
-
-
-def _stamp(file: str) -> object:
-    try:
-        info = os.stat(file)
-    except OSError:
-        return None
-    return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 def _read(node: Node, place: str, registry: Registry) -> Reading:
