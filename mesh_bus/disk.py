@@ -15,7 +15,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _LANES = 8
-_DRAFT = re.compile(r"\.mesh-bus-(\d{1,7})-[0-9a-f]{12}\.tmp")
+_DRAFT = re.compile(r"\.mesh-bus-(?:(?P<pid>\d{1,7})-)?[0-9a-f]{12}\.tmp")  # earlier versions left out the pid
 # Dropbox and Nextcloud, Seafile, Syncthing, ownCloud.
 _CONFLICT = re.compile(
     r"\([^()]*(?:conflicted copy|case conflict|sfconflict )|\.sync-conflict-\d{8}|_conflict-\d{8}-\d{6}", re.IGNORECASE
@@ -61,33 +61,55 @@ def overlap(work: Callable[[T], object], items: list[T]) -> None:
         list(pool.map(lambda lane: [work(item) for item in items[lane::_LANES]], range(_LANES)))
 
 
-def replace(file: Path, data: bytes, *, durable: bool = False) -> None:
-    """Write a file that others may be reading: they see the old bytes or the new. It keeps its permissions."""
-    draft = file.with_name(_draft_name())
+@contextmanager
+def replacing(file: Path, *, drafts: Path | None = None, dir_fd: int | None = None) -> Iterator[Path]:
+    """Yield a free name for a draft, and rename the draft to `file` once the block has made it.
+
+    If the block fails, the draft is deleted and `file` stays as it was. The draft lies beside `file`, or in the
+    folder `drafts`. With `dir_fd`, both paths are relative to that open folder.
+    """
+    # The pid tells a draft that a crash left from one that is being written.
+    draft = (drafts or file.parent) / f".mesh-bus-{os.getpid()}-{os.urandom(6).hex()}.tmp"
     try:
+        yield draft
+        os.replace(draft, file, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=dir_fd)
+
+
+def replace(file: Path, data: bytes, *, durable: bool = False) -> None:
+    """Write a file that others may be reading: they see the old bytes or the new. The file keeps its permissions."""
+    with replacing(file) as draft:
         write(draft, data)
         with suppress(FileNotFoundError):
             shutil.copymode(file, draft)
         if durable:
             sync([draft])
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
-def _draft_name() -> str:
-    """It names its process, so that a draft which a crash left can be told from one that is being written."""
-    return f".mesh-bus-{os.getpid()}-{os.urandom(6).hex()}.tmp"
+def replace_private(file: Path, data: bytes) -> None:
+    """Like `replace`, for a secret: at no moment can anyone but the file's owner read it."""
+    with replacing(file) as draft:
+        draft.touch(0o600)
+        write(draft, data)
+
+
+def is_draft(path: str) -> bool:
+    """Whether a path is named like a draft of `replacing`, which a crash may have left."""
+    return path.endswith(".tmp") and bool(_DRAFT.fullmatch(path.rpartition("/")[2]))
 
 
 def sweep_drafts(folder: str | Path) -> None:
     """Delete the drafts of processes that have died."""
     with suppress(OSError):
-        for draft in filter(None, map(_DRAFT.fullmatch, os.listdir(folder))):
-            try:
-                os.kill(int(draft[1]), 0)
-            except ProcessLookupError:
-                os.unlink(f"{folder}/{draft[0]}")
+        for name in os.listdir(folder):
+            draft = _DRAFT.fullmatch(name)
+            if draft and draft["pid"]:
+                try:
+                    os.kill(int(draft["pid"]), 0)
+                except ProcessLookupError:
+                    os.unlink(f"{folder}/{name}")
 
 
 def stamp(status: os.stat_result) -> str:

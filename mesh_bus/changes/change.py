@@ -22,7 +22,7 @@ from pydantic import TypeAdapter
 from mesh_bus import disk
 from mesh_bus.changes.versions import Contents, Step, Tree, Version, folders_of, within
 from mesh_bus.git.repo import Repo, repo_at
-from mesh_bus.sandbox.nofollow import is_draft, remove_tree
+from mesh_bus.sandbox.nofollow import remove_tree
 
 T = TypeVar("T")
 
@@ -134,7 +134,7 @@ class Change:
         """What the change does, by path."""
         bases, written = self.facts.bases, self.written()
         after: dict[str, Version | None] = dict.fromkeys(self.facts.deleted)
-        for path, status in written.walk(skip=lambda path: path in self.closed or is_draft(path)):
+        for path, status in written.walk(skip=lambda path: path in self.closed or disk.is_draft(path)):
             if path in bases or not stat.S_ISDIR(status.st_mode):  # other folders only lead to files
                 after[path] = written.version(path, status)
         return [Step(path, bases.get(path), after[path]) for path in sorted(after) if bases.get(path) != after[path]]
@@ -148,7 +148,7 @@ class Change:
     def put(self, step: Step) -> None:
         """Make this the change at a path. Its content must be in `contents`."""
         path, before, after = step
-        file, draft = self.files / path, self.folder / "draft"
+        file = self.files / path
         if after is None:
             self._remove(path)
         elif after.kind == "folder":
@@ -156,13 +156,13 @@ class Change:
             file.chmod(after.mode)
         else:
             self.contents.keep(after)
-            draft.unlink(missing_ok=True)
-            self.contents.write_out(after, draft)
-            disk.sync([draft] if after.kind == "file" else [])
-            self.make_folders(path)
-            if self.written().is_folder(path):
-                self._remove(path)
-            draft.replace(file)
+            with disk.replacing(file, drafts=self.folder) as draft:
+                self.contents.write_out(after, draft)
+                if after.kind == "file":
+                    disk.sync([draft])
+                self.make_folders(path)
+                if self.written().is_folder(path):
+                    self._remove(path)
         self.contents.keep_text(before)
         self.facts.bases[path] = before
         (self.facts.deleted.discard if after else self.facts.deleted.add)(path)

@@ -186,12 +186,8 @@ class Contents:
 
     def _put(self, version: Version, fill: Callable[[Path], object]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / f"draft-{os.urandom(6).hex()}"
-        try:
+        with disk.replacing(self.folder / version.key) as draft:
             fill(draft)
-            draft.rename(self.folder / version.key)
-        finally:
-            draft.unlink(missing_ok=True)
         self._unsynced.append(self.folder / version.key)
 
 

@@ -2,13 +2,13 @@
 
 import errno
 import os
-import re
-import secrets
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from mesh_bus import disk
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -51,9 +51,9 @@ def replace_regular(folder: int, name: str, data: bytes) -> None:
         _require_regular(old)
     except FileNotFoundError:
         old = None
-    draft = f".mesh-bus-{secrets.token_hex(6)}.tmp"
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+    with disk.replacing(Path(name), dir_fd=folder) as draft:
+        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        with open(fd, "wb") as file:
             if old is not None:
                 with suppress(OSError):  # only root can give a file away
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
@@ -61,10 +61,6 @@ def replace_regular(folder: int, name: str, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=folder)
 
 
 def link_target(path: Path) -> str | None:
@@ -80,11 +76,6 @@ def unlock(folder: Path, need: int = stat.S_IRUSR | stat.S_IXUSR) -> None:
         mode = folder.lstat().st_mode  # not os.access: root passes that, but has no such power in the sandbox
         if stat.S_ISDIR(mode) and mode & need != need:
             folder.chmod(stat.S_IMODE(mode) | stat.S_IRWXU)
-
-
-def is_draft(path: str) -> bool:
-    """Whether it is what a crash leaves of a file that was being written here."""
-    return path.endswith(".tmp") and bool(re.fullmatch(r"\.mesh-bus-[0-9a-f]{12}\.tmp", path.rpartition("/")[2]))
 
 
 def remove_tree(folder: Path) -> None:
