@@ -1,4 +1,4 @@
-"""Writing files so that they survive a crash, and locking folders."""
+"""Writing files so that they survive a crash, telling when they have changed, and walking and locking folders."""
 
 import errno
 import fcntl
@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -123,6 +124,43 @@ def stamp_of(path: str | Path) -> str:
         return stamp(os.stat(path))
     except OSError:
         return ""
+
+
+def walk(
+    root: str | Path,
+    start: str = "",
+    *,
+    skip: Callable[[str], bool] = lambda path: False,
+    passed_over: tuple[type[OSError], ...] = (OSError,),
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything below the folder `start` of `root`, with its path from `root`. No link below `start` is followed.
+
+    A folder is yielded before it is opened, so the caller can still unlock it. A path that `skip` accepts is left
+    out with all that it holds, and so is the content of a folder whose listing raises one of `passed_over`.
+    """
+    ahead = [start]
+    while ahead:
+        folder = ahead.pop()
+        with suppress(*passed_over), os.scandir(f"{root}/{folder}") as entries:
+            for entry in entries:
+                path = f"{folder}/{entry.name}" if folder else entry.name
+                if not skip(path):
+                    yield path, entry
+                    if entry.is_dir(follow_symlinks=False) and _is_still_a_folder(entry):
+                        ahead.append(path)
+
+
+def _is_still_a_folder(entry: os.DirEntry[str]) -> bool:
+    """A link may have taken the folder's place since it was listed."""
+    try:
+        return stat.S_ISDIR(entry.stat(follow_symlinks=False).st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def files_below(folder: str | Path) -> list[os.DirEntry[str]]:
+    """All but the folders, at any depth. A link counts as a file."""
+    return [entry for _, entry in walk(folder) if not entry.is_dir(follow_symlinks=False)]
 
 
 def is_conflict_copy(name: str) -> bool:

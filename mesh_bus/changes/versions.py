@@ -15,6 +15,8 @@ from mesh_bus import disk
 
 TEXT_BYTES = 16_000_000  # a larger file is not merged or compared by lines
 _TICK = 20_000_000  # nanoseconds by which the kernel's file times may trail the clock
+# Any other error, such as a failing disk's, must not make files look deleted.
+_GONE_OR_CLOSED = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 class Version(NamedTuple):
@@ -244,16 +246,9 @@ class Tree:
         self, start: str = "", skip: Callable[[str], bool] = lambda _: False
     ) -> Iterator[tuple[str, os.stat_result]]:
         """Everything below a folder, each folder before what it holds. What cannot be listed is passed over."""
-        ahead = [start]
-        while ahead:
-            folder = ahead.pop()
-            passed_over = suppress(FileNotFoundError, NotADirectoryError, PermissionError)
-            with passed_over, os.scandir(f"{self.root}/{folder}") as entries:
-                for entry in entries:
-                    if not skip(path := f"{folder}/{entry.name}" if folder else entry.name):
-                        try:
-                            status = entry.stat(follow_symlinks=False)
-                        except FileNotFoundError:
-                            continue
-                        yield path, status
-                        ahead += [path] * stat.S_ISDIR(status.st_mode)
+        for path, entry in disk.walk(self.root, start, skip=skip, passed_over=_GONE_OR_CLOSED):
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except _GONE_OR_CLOSED:
+                continue
+            yield path, status

@@ -16,7 +16,10 @@ _CLOSED = frozenset({"rejected", "incoming", "outgoing"})  # nobody approved wha
 
 
 def archived(view: View) -> list[str]:
-    """The finished memos in the node's real archive. Names often begin with a date, so the last come first."""
+    """The finished memos in the node's real archive. Names often begin with a date, so the last come first.
+
+    Unlike `disk.walk`, this opens each folder name by name from the node's top, so memos/ itself cannot be a link.
+    """
     found: list[str] = []
     folders: list[Parts] = [] if view.root / "memos" in view.masked else [("memos", "archive")]
     while folders:

@@ -13,6 +13,7 @@ from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 from pydantic import AfterValidator, BeforeValidator
 
+from mesh_bus import disk
 from mesh_bus.config.defaults import default
 from mesh_bus.config.document import read_document
 from mesh_bus.config.home import Home
@@ -111,7 +112,7 @@ def _sources(home: Home, layer: str) -> dict[str, Path]:
     """A layer's templates, by the path that each will have."""
     found = {}
     for top in (root / layer for root in _roots(home)):
-        for source in sorted(top.rglob("*")):
+        for source in sorted(top / path for path, _ in disk.walk(top)):
             parts = source.relative_to(top).parts
             if source.is_file() and _LITTER.isdisjoint(parts):
                 # Under its own name, a .gitignore would hide files from the repo and the wheel that carry it.

@@ -81,9 +81,9 @@ def unlock(folder: Path, need: int = stat.S_IRUSR | stat.S_IXUSR) -> None:
 def remove_tree(folder: Path) -> None:
     """Delete a folder that a session wrote, whatever modes it gave to the folders inside."""
     unlock(folder, stat.S_IRWXU)
-    for above, names, _ in os.walk(folder):
-        for name in names:
-            unlock(Path(above, name), stat.S_IRWXU)
+    for _, entry in disk.walk(folder):
+        if entry.is_dir(follow_symlinks=False):
+            unlock(Path(entry.path), stat.S_IRWXU)
     if os.path.lexists(folder):
         shutil.rmtree(folder)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from mesh_bus import disk
 from mesh_bus.sandbox.nofollow import link_target, open_folder, read_regular
 
 ANYWHERE = frozenset(
@@ -84,8 +85,9 @@ def _referred_to(path: Path) -> list[Path]:
             key, _, gitdir = os.fsdecode(read_regular(parent, path.name, 4096)).partition(":")
             if key == "gitdir" and "\0" not in gitdir:
                 return [path.parent / gitdir.strip()]
-    links = []
-    for folder, folders, files in os.walk(path / "hooks" if path.name == ".git" else path):
-        links += [Path(folder, name) for name in (*folders, *files) if os.path.islink(f"{folder}/{name}")]
-        folders[:] = (name for name in folders if name not in ("node_modules", "worktrees", ".git"))
-    return links
+    top = path / "hooks" if path.name == ".git" else path
+
+    def is_not_searched(below: str) -> bool:
+        return below.rpartition("/")[2] in ("node_modules", "worktrees", ".git") and not os.path.islink(top / below)
+
+    return [top / below for below, entry in disk.walk(top, skip=is_not_searched) if entry.is_symlink()]

@@ -115,12 +115,13 @@ class NodeSecrets:
 
 
 def _inside(change: "Change", folders: Iterable[str]) -> Iterator[str]:
-    """The paths nearest the top come first, and no one folder takes all of the time."""
+    """The paths below these folders, breadth first and only so many of each, since the caller stops early."""
     from mesh_bus.changes.ignoring import has_disposable_name
 
     ahead = deque(sorted(folders, key=len))
     while ahead:
-        if not has_disposable_name(folder := ahead.popleft()) and not change.is_closed(folder):
+        folder = ahead.popleft()
+        if not has_disposable_name(folder) and not change.is_closed(folder):
             with suppress(OSError), os.scandir(change.root / folder) as entries:
                 for entry in islice(entries, _MOST_FILES):
                     yield f"{folder}/{entry.name}"
