@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import itemgetter
 
 from mesh_bus.memos.front import SUBJECT_KEYS
+from mesh_bus.memos.outline import visible_lines
 
 OWNER_KEYS = ("recipient", "assigned to", "assigned_to", "assigned-to", "assignee", "assigned", "owner", "attn", "for")
 PRIORITY_KEYS = ("priority", "urgency", "severity")
@@ -21,7 +23,6 @@ _NEXT_ON_LINE = re.compile(r"\*\*(?:from|to|cc|date|subject|re|priority|status|t
 _HEADING = re.compile(r"#{1,6}\s+(.*)")
 _ADDRESS_HEADING = re.compile(r"^ *(#{1,6}) +[*_]*(?:from|to)[*_]* ?(?:[:：]|\r?$)", re.IGNORECASE | re.MULTILINE)
 _RULE = re.compile(r"[-*_=][-*_= ]{2,}")
-_FENCE = re.compile(r"`{3,}(?!.*`)|~{3,}")
 _QUOTING = re.compile(r":[*_]{0,3}$|(?:forwarded|original|earlier|previous) (?:message|memo)", re.IGNORECASE)
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|$)")
 
@@ -35,7 +36,7 @@ class Head:
 def read_head(body: str, *, addressed: bool, titled: bool) -> Head:
     """`addressed`, `titled`: the frontmatter has a To or From, a subject, so the search can end sooner."""
     head = Head()
-    lines = _visible(body)
+    lines = visible_lines(map(itemgetter(1), islice(_LINE.finditer(body), MAX_LINES)))
     as_headings = _ADDRESS_HEADING.search(body, 0, 3000)
     _find_block(lines, head, addressed, as_headings[1] if as_headings else "")
     if not head.heading and not titled and not any(key in SUBJECT_KEYS and value for key, value in head.fields):
@@ -179,22 +180,3 @@ def _header(text: str) -> list[tuple[str, str]] | None:
             value = value.rstrip(" \\")
         found.append((key, value.strip().removesuffix("<br>").removesuffix("<br/>").removesuffix("<br />")))
     return found or None
-
-
-def _visible(body: str) -> Iterator[str]:
-    """The lines outside comments and code fences. A fence leaves its first line, which ends a block."""
-    closer = ""
-    for match in islice(_LINE.finditer(body), MAX_LINES):
-        line = match[1]
-        if closer == "-->":
-            closer = "" if closer in line else closer
-        elif closer:
-            closer = "" if line.lstrip().startswith(closer) and not line.strip().strip(closer[0]) else closer
-        elif line.lstrip().startswith("<!--"):
-            _, closed, rest = line.partition("-->")
-            closer = "" if closed else "-->"
-            yield rest.lstrip()
-        else:
-            if ("```" in line or "~~~" in line) and (fence := _FENCE.match(line.lstrip()[:200])):
-                closer = fence[0]
-            yield line

@@ -1,4 +1,4 @@
-"""A memo's headers, from its bytes. This is on the delivery path, so it does not parse the Markdown."""
+"""A memo's headers, from its bytes. This is on the delivery path, so it reads no further than it must."""
 
 import re
 import unicodedata

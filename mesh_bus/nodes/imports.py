@@ -57,7 +57,10 @@ def mentions(text: str) -> Iterator[Mention]:
 
 
 def _without_code_spans(block: str) -> str:
-    """A run of backticks opens a span only if another of its length follows."""
+    """A run of backticks opens a span only if another of its length follows.
+
+    markdown-it-py finds these spans too, but does not say where in the text they are.
+    """
     runs = list(_BACKTICKS.finditer(block))
     last = {run[0]: run for run in runs}
     parts, position, opener = list[str](), 0, None

@@ -12,6 +12,7 @@ from mesh_bus.errors import Refused
 from mesh_bus.git.repo import is_repo
 from mesh_bus.git.run import git, records
 from mesh_bus.memos import front
+from mesh_bus.memos.outline import links
 from mesh_bus.nodes import lessons
 from mesh_bus.nodes.instructions import instruction_files, read_instructions
 from mesh_bus.nodes.leaks import is_secret_file, secret_lines
@@ -109,7 +110,8 @@ def _form_faults(view: View, path: str, text: str) -> Iterator[Finding]:
     if "/" not in path or path in PLACES or path.startswith(("docs/", "skills/")):
         yield from (Finding(path, 1, "frontmatter", fault) for fault in _frontmatter_faults(path, block))
     above = text.count("\n") - body.count("\n")
-    for line, target in _links(body):
+    for line, address in links(body):
+        target = unquote(re.split("[#?]", address)[0])
         if _is_broken(view, path, target):
             message = f"links to {one_line(target)}, which does not exist; mend or remove the link"
             yield Finding(path, above + line, "link", message)
@@ -130,19 +132,6 @@ def _frontmatter_faults(path: str, block: str) -> Iterator[str]:
             yield f"its frontmatter needs `name: {skill[1]}`, the name of its folder"
         if not isinstance(about := fields.get("description"), str) or not 0 < len(about.strip()) <= 1024:
             yield "its frontmatter needs a `description:` of at most 1,024 characters that says when to use it"
-
-
-def _links(body: str) -> Iterator[tuple[int, str]]:
-    if "](" not in body and "]:" not in body:
-        return
-    from markdown_it import MarkdownIt
-
-    for block in MarkdownIt().parse(body):
-        line = block.map[0] + 1 if block.map else 1
-        for token in block.children or ():
-            line += token.type in ("softbreak", "hardbreak")
-            if target := token.attrGet("href") or token.attrGet("src"):
-                yield line, unquote(re.split("[#?]", str(target))[0])
 
 
 def _is_broken(view: View, path: str, target: str) -> bool:

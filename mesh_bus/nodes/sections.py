@@ -7,7 +7,7 @@ from datetime import date
 from functools import cached_property
 
 from mesh_bus.memos import front
-from mesh_bus.memos.outline import Outline, Span, outline
+from mesh_bus.memos.outline import Span, quick_outline
 from mesh_bus.nodes.dates import date_in
 from mesh_bus.nodes.hindrances import NO_BLOCKER, names_blockers, topics
 
@@ -34,8 +34,6 @@ _FLUSH = re.compile(r"^[-*+\d]|(?<=\n\n)\S|(?<=\n \n)\S", re.M)  # a line that d
 _BETWEEN = re.compile(r"(?<!\\)\||\0|·| (?=\*\*[\w ]{1,24}(?::\*\*|\*\*:))")
 _FIRST_ROW = re.compile(r"\n[ \t]*+\|[-:| \t]++\n(.*)(?!.|\n[ \t]*\|)")  # of a table with no other row
 _COLUMNS = ("last updated", "last agent", "current focus", "focus", "status")
-_MARKERS = ("```", "~~~", "<!--")
-_PLAIN_BLOCK = re.compile(r"^( {0,8}+)```[\w+-]*+\r?\n(?:(?! *+```).*+\n)*+\1```(?=\r?$)|<!--[^<>\n`~]*+(?<=--)>", re.M)
 _ASIDE = re.compile(r"\([^()]*\)|:[a-z_]+:")
 _WORD = re.compile(r"[^\W\d_]+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -93,7 +91,7 @@ class Layout:
     def __init__(self, text: str) -> None:
         self.text = text
         self.body = len(text) - len(front.split(text)[1])
-        shape = _outline(text.replace("\xa0", " "), self.body)
+        shape = quick_outline(text.replace("\xa0", " "), self.body)
         self.prose, self.closer = shape.prose, shape.closer
         headings = list(_HEADING.finditer(self.prose))
         # What follows a last rule, such as `*Last updated: ...*`, belongs to no section.
@@ -161,14 +159,6 @@ class Layout:
     def newest_entries(self) -> list[Section]:
         entries = self.entries[::-1] if self.oldest_first() else self.entries
         return sorted(entries, key=lambda entry: entry.day or date.min, reverse=True)
-
-
-def _outline(text: str, body: int) -> Outline:
-    """A real parser takes most of a scan's time, so it is spared when every fence and comment is of the plain kind."""
-    rest = text[body:]
-    if any(marker in rest for marker in _MARKERS):
-        rest = _PLAIN_BLOCK.sub(lambda block: "\0" * len(block[0]), rest)
-    return outline(text if any(marker in rest for marker in _MARKERS) else text[:body] + rest)
 
 
 def _leading_date(text: str) -> date | None:
