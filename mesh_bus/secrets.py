@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
@@ -45,11 +45,17 @@ def is_secret_name(name: str) -> bool:
 def in_setting(name: str, value: str, *, named: bool = False) -> Iterator[str]:
     """The secrets in one variable or setting. `named`: it is known to be one, whatever its name and length."""
     value = value.strip()
-    bare = value[1:-1].strip() if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"`" else value
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\"`"
+    bare = value[1:-1].strip() if is_quoted else value
     if bare and (named or (len(bare) >= SHORTEST and is_secret_name(name))):
         yield from {bare, re.sub(r"\\([\\$\"'`])", r"\1", bare)}
     for password in map("".join, _IN_A_VALUE.findall(bare)):
         yield from (form for form in {password, unquote(password)} if len(form) >= SHORTEST)
+
+
+def in_variables(variables: Iterable[tuple[str, str]], named: Collection[str | None] = ()) -> dict[str, str]:
+    """Each secret in these environment variables, with its variable's name. The `named` are known to hold one."""
+    return {value: name for name, text in variables for value in in_setting(name, text, named=name in named)}
 
 
 def in_file(file: str, text: str) -> dict[str, str]:
@@ -74,8 +80,10 @@ def _settings(file: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 class Secrets:
+    """Finds and hides known values. Other modules only choose which values."""
+
     def __init__(self, names: Mapping[str, str]) -> None:
-        """`names` has each value's name."""
+        """`names` maps each secret value to the name that is shown in its place."""
         self._names = names
         self._values = {form: value for value in names for form in _forms(value)}
         forms = sorted(self._values, key=len, reverse=True)
@@ -92,7 +100,7 @@ class Secrets:
         return self._pattern.sub(replacement, text) if self._may_be_in(text) else text
 
     def found_in(self, text: str) -> list[str]:
-        """The value of each that occurs, as often as it does."""
+        """The secret values in a text, each as often as it occurs."""
         return [self._values[form] for form in self._pattern.findall(text)] if self._may_be_in(text) else []
 
     def _may_be_in(self, text: str) -> bool:
@@ -109,11 +117,11 @@ def _forms(secret: str) -> set[str]:
 def of_environment(
     environ: Mapping[str, str], named: Collection[str | None] = (), *, shortest: int = SHORTEST
 ) -> Secrets:
-    """Those of the `named` variables, and of any whose name or value shows that it has one."""
+    """The secrets in the `named` variables, and in any variable whose name or value shows that it holds one."""
     return _of_environment(tuple(environ.items()), frozenset(named), shortest)
 
 
 @lru_cache(maxsize=8)
 def _of_environment(variables: tuple[tuple[str, str], ...], named: frozenset[str | None], shortest: int) -> Secrets:
-    found = ((value, name) for name, text in variables for value in in_setting(name, text, named=name in named))
-    return Secrets({value: name for value, name in found if len(value) >= shortest})
+    found = in_variables(variables, named)
+    return Secrets({value: name for value, name in found.items() if len(value) >= shortest})

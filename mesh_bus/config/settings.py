@@ -14,7 +14,7 @@ from mesh_bus.config.document import read_document
 from mesh_bus.config.load import Config
 from mesh_bus.config.phone import without_variables
 from mesh_bus.config.registry import NAME_KEYS, PATH_KEYS
-from mesh_bus.secrets import Secrets, in_file, in_setting
+from mesh_bus.secrets import Secrets, in_file, in_variables
 from mesh_bus.text import decode
 
 # Their values name something that the bus looks up, or choose among words of its own.
@@ -56,13 +56,14 @@ class Setting(NamedTuple):
 
 
 def known_secrets(config: Config) -> Secrets:
-    """The daemon's, and those in the .env of each node that mesh.yaml has settings for."""
-    found = {value: name for name, text in os.environ.items() for value in in_setting(name, text)}
+    """The secrets in the daemon's environment, and in the .env of each node that mesh.yaml has settings for."""
+    found = in_variables(os.environ.items())
     for node in filter(None, map(config.registry.named, config.mesh.nodes)):
         for file in node.path.glob(".env*"):
             if not file.name.endswith((".example", ".sample")):
                 with suppress(OSError):
-                    found |= in_file(file.name, decode(file.read_bytes()) or "") if file.is_file() else {}
+                    if file.is_file():
+                        found |= in_file(file.name, decode(file.read_bytes()) or "")
     return Secrets(found)
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import IO
 
 KEPT = 16_000  # bytes at each end of the output
+GAP = r"\n\[\.\.\. \d+ bytes left out \.\.\.\]\n"  # matches what stands between the two ends
 LONGEST_LINE = 32_000_000  # a longer one is handed over in pieces
 _CHUNK = 1 << 20  # no less than a pipe holds, so that one read empties it
 

@@ -35,12 +35,26 @@ _met: dict[str, str] = {}  # every node's secrets that this process has come acr
 
 def scrub(mesh: Mesh, text: str) -> str:
     """The text without the values of the agents' key variables, or of any variable named like a secret."""
-    return _daemons(frozenset(agent.api_key_env for agent in mesh.agents.values())).hide(text)
+    return _daemon_secrets(frozenset(agent.api_key_env for agent in mesh.agents.values())).hide(text)
 
 
 @lru_cache(maxsize=4)
-def _daemons(named: frozenset[str | None]) -> Secrets:
+def _daemon_secrets(named: frozenset[str | None]) -> Secrets:
     return of_environment(os.environ, named)
+
+
+def scrub_tool_output(mesh: Mesh, text: str) -> str:
+    """Like `scrub`, and without the variables that any granted tool is given, since one may read another's log."""
+    from mesh_bus.sandbox.streams import GAP, KEPT
+
+    names = {name for tool in mesh.tools.values() for implementation in tool.candidates for name in implementation.env}
+    secrets = of_environment(os.environ, names, shortest=1)
+    text = secrets.hide(text)
+    gap = re.search(GAP, text) if names else None
+    if gap:  # long output has lost its middle, and that cut may have gone through a secret
+        reach = min(secrets.longest, KEPT)
+        text = text[: max(gap.start() - reach, 0)] + gap[0] + text[gap.end() + reach :]
+    return scrub(mesh, text)
 
 
 def scrub_for_log(mesh: Mesh, text: str) -> str:
@@ -51,7 +65,7 @@ class NodeSecrets:
     """The values in a node's .env and similar files. Its agent may read them, but nothing that is recorded has them."""
 
     def __init__(self, change: "Change", found: "Facts") -> None:
-        """It looks at the node's top, at the files that git does not have, and into its ignored folders."""
+        """Settings files are looked for at the node's top, among uncommitted files, and in ignored folders."""
         self._change = change
         paths = [*found.uncommitted, *islice(_inside(change, found.unlisted), _LOOKED_AT)]
         self._files = {path for path in (*os.listdir(change.root), *paths) if _holds_settings(path)}
@@ -61,7 +75,7 @@ class NodeSecrets:
 
     @classmethod
     def of(cls, change: "Change") -> "NodeSecrets":
-        """Outside a session."""
+        """For use outside a session: goes by how the last session on the change found the node."""
         from mesh_bus.changes.start import Start
 
         return cls(change, Start(change).facts)
@@ -82,19 +96,17 @@ class NodeSecrets:
             for path in sorted(self._files, key=len)[:_MOST_FILES]:
                 with suppress(OSError):
                     if tree.status(path) and not change.is_closed(path):
-                        self._names |= in_file(
-                            path.rpartition("/")[2], decode(read_inside(tree.root, path, _FILE_BYTES) or b"") or ""
-                        )
+                        data = read_inside(tree.root, path, _FILE_BYTES) or b""
+                        self._names |= in_file(path.rpartition("/")[2], decode(data) or "")
         _met.update(self._names)
         self._secrets = Secrets(self._names)
 
     def hide(self, text: str) -> str:
-        return self._secrets.hide(
-            text, but=[value for value in set(self._secrets.found_in(text)) if self._in_head(value)]
-        )
+        committed = [value for value in set(self._secrets.found_in(text)) if self._in_head(value)]
+        return self._secrets.hide(text, but=committed)
 
     def added_to(self, earlier: str, text: str) -> list[str]:
-        """The names of those that a text has more often than it had."""
+        """The names of the secrets that `text` has more often than `earlier` had."""
         more = Counter(self._secrets.found_in(text)) - Counter(self._secrets.found_in(earlier))
         return [self._names[value] for value in more if not self._in_head(value)]
 
@@ -102,7 +114,10 @@ class NodeSecrets:
         return bool(self._names)
 
     def _in_head(self, value: str) -> bool:
-        """Asked only for a value that has turned up, since git reads every file for it. Doubt makes it a secret."""
+        """Whether the last commit has a value, which is then no secret. If git cannot tell, the value is one.
+
+        Git reads every file to answer, so ask only about a value that has turned up.
+        """
         from mesh_bus.git.state import head_has
 
         if value not in self._committed:
