@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from mesh_bus import disk
 from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change
-from mesh_bus.changes.diaries import DIARIES, has_only_own_edits, is_stamp
+from mesh_bus.changes.diaries import DIARIES, has_only_own_edits, is_date_or_agent_line
 from mesh_bus.changes.ignoring import is_marker
 from mesh_bus.changes.separating import Separation
 from mesh_bus.changes.versions import Contents, Step, Version, content_of, has_content, name_of, opened
@@ -146,7 +146,7 @@ def _drops_work(
         return False
     old, new, head = map(lines.counted, texts)
     come, theirs = new - old, old - head
-    lost = [line for line in theirs & (old - new) if not (path in DIARIES and is_stamp(line))]
+    lost = [line for line in theirs & (old - new) if not (path in DIARIES and is_date_or_agent_line(line))]
     taken_out = Counter({line: count for line, count in (head - old).items() if lines.words(line)})
     if taken_out & come and (lost or taken_out <= come):  # what the operator had deleted or replaced is back
         return True

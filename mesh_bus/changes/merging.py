@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change, Clash
-from mesh_bus.changes.diaries import DIARIES, entries_never_clash, with_own_stamps
+from mesh_bus.changes.diaries import DIARIES, entries_never_clash, with_own_dates
 from mesh_bus.changes.ignoring import installed_in, sort_out
 from mesh_bus.changes.versions import Contents, Step, Tree, Version, folders_of, has_content, is_folder
 
@@ -146,7 +146,7 @@ def merged(
     three = texts[0], texts[1], texts[2]
     settle: lines.Settle = lines.never
     if path in DIARIES:
-        three, settle = with_own_stamps(*three), entries_never_clash
+        three, settle = with_own_dates(*three), entries_never_clash
     if (text := lines.merge(*three, settle)) is None:
         raise Clashing
     return contents.add(text, now._replace(mode=mode))

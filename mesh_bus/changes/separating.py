@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from mesh_bus.changes import lines
-from mesh_bus.changes.diaries import DIARIES, has_only_own_edits, with_own_stamps
+from mesh_bus.changes.diaries import DIARIES, has_only_own_edits, with_own_dates
 from mesh_bus.changes.lines import Choice, Hunk
 from mesh_bus.changes.tracked import Tracked
 from mesh_bus.changes.versions import Version
@@ -114,9 +114,7 @@ class Separation:
         texts = [self.contents.text(before), self.contents.text(has) if has else b"", self.contents.text(after)]
         if texts[0] is not None and texts[1] is not None and texts[2] is not None:
             three = texts[0], texts[1], texts[2]
-            if (
-                text := lines.merge(*(with_own_stamps(*three) if path in DIARIES else three), self._settle)
-            ) is not None:
+            if (text := lines.merge(*(with_own_dates(*three) if path in DIARIES else three), self._settle)) is not None:
                 if has:
                     return self.contents.add(text, after)
                 if not text.strip():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from mesh_bus.nodes.hindrances import is_denied, stops_work
+from mesh_bus.nodes.blocker_words import is_denied, stops_work
 from mesh_bus.nodes.sections import ITEM, Field, Layout, Section, lists_blockers, mixes_concerns
 
 TICKS = frozenset("xX✅✓✔☑")

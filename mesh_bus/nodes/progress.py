@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
+from mesh_bus.nodes.last_updated import as_name, settable_values
 from mesh_bus.nodes.saved import as_saved, gap
 from mesh_bus.nodes.sections import Layout
-from mesh_bus.nodes.stamps import as_name, stamps
 from mesh_bus.text import one_line, printable, quote
 
 KEPT = 10  # entries in Recent Progress
@@ -85,7 +85,7 @@ def _edited(text: str, edits: list[Edit]) -> str:
 
 def _stamped(layout: Layout, agent: str, today: date) -> list[Edit]:
     text, edits = layout.text, []
-    for kind, start, end in stamps(layout):
+    for kind, start, end in settable_values(layout):
         value = today.isoformat() if kind == "date" else as_name(agent)
         if start == end:
             start = end = start - text.startswith("\r\n", start - 1)

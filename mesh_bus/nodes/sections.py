@@ -8,8 +8,8 @@ from functools import cached_property
 
 from mesh_bus.memos import front
 from mesh_bus.memos.outline import Span, quick_outline
+from mesh_bus.nodes.blocker_words import NO_BLOCKER, names_blockers, topics
 from mesh_bus.nodes.dates import date_in
-from mesh_bus.nodes.hindrances import NO_BLOCKER, names_blockers, topics
 
 LABEL = 7  # the level of a line such as `**Next steps:**`, which serves as a heading
 ITEM = re.compile(r"^([ \t]{0,40})(?:[-*+•]|\d{1,4}[.)])[ \t]+(?:\[([^\]\n]{0,2})\](?!\()[ \t]*)?", re.M)

@@ -33,23 +33,23 @@ _ABOUT_THE_FILE = re.compile(r"meta|info|about|project|state|status|session|file
 _REMARK = r"by|desc|description|details?|notes?|summary|reason|what|event|changes?|task"
 
 
-class Stamp(NamedTuple):
+class SettableValue(NamedTuple):
     kind: Literal["date", "agent"]
     start: int
     end: int
 
 
-def stamps(layout: Layout) -> list[Stamp]:
-    """Their places, without the quotes or emphasis round them."""
+def settable_values(layout: Layout) -> list[SettableValue]:
+    """Where the date and the agent's name stand, without the quotes or emphasis round them."""
     found = []
     for field in updated_fields(layout):
         start, value = _bare(field)
         if (_BLANK.fullmatch(value) or _is_a_date(value)) and _stands_alone(layout, field):
-            found.append(Stamp("date", start, start + len(value)))
+            found.append(SettableValue("date", start, start + len(value)))
     for field in _agent_fields(layout):
         start, value = _bare(field)
         if (_BLANK.fullmatch(value) or _is_a_name(value)) and _stands_alone(layout, field):
-            found.append(Stamp("agent", start, start + len(value)))
+            found.append(SettableValue("agent", start, start + len(value)))
     return found
 
 
