@@ -34,7 +34,9 @@ class Action:
 
 
 def actions(text: str) -> list[Action]:
-    found, line, position = [], 1, 0
+    found = []
+    line = 1
+    position = 0
     line_end = "\n" if "\n" in text else "\r"
     for box in _boxes(text):
         line += text.count(line_end, position, box.start())
@@ -59,7 +61,8 @@ def tick(text: str, number: int) -> str:
 
 
 def tick_all(text: str) -> str:
-    pieces, start = list[str](), 0
+    pieces: list[str] = []
+    start = 0
     for box in _boxes(text):
         if not _ticked(box):
             pieces += (text[start : box.start(1)], "x")
@@ -70,7 +73,8 @@ def tick_all(text: str) -> str:
 def untick(text: str, earlier: str) -> str:
     """Open the actions again that were not ticked in an earlier version of the memo."""
     done = {action.text for action in actions(earlier) if action.ticked}
-    pieces, start = list[str](), 0
+    pieces: list[str] = []
+    start = 0
     for box, action in zip(_boxes(text), actions(text), strict=True):
         if action.ticked and action.text not in done:
             pieces += (text[start : box.start(1)], " ")
@@ -80,7 +84,8 @@ def untick(text: str, earlier: str) -> str:
 
 def notes(text: str) -> str:
     """The Completion Notes section, without comments."""
-    if not (section := _section(text)):
+    section = _section(text)
+    if not section:
         return ""
     position, end = section
     parts = []
@@ -108,7 +113,9 @@ def add_notes(text: str, notes: str) -> str:
         before += closer + newline
     if not before.endswith(newline * 2):
         before += newline
-    addition = ("" if section else "## Completion Notes\n\n") + addition + ("\n\n" if after else "\n")
+    if not section:
+        addition = f"## Completion Notes\n\n{addition}"
+    addition += "\n\n" if after else "\n"
     return before + addition.replace("\n", newline) + after
 
 
@@ -128,7 +135,7 @@ def _ticked(box: re.Match[str]) -> bool:
 
 
 def _section(text: str) -> tuple[int, int] | None:
-    """The last section of that name: an earlier one belongs to a memo that this one quotes."""
+    """Where the last Completion Notes begin and end. Earlier ones belong to a memo that this one quotes."""
     prose = outline(text).prose
     headings = list(_NOTES.finditer(prose))
     # A bold label under a real heading is part of the notes.

@@ -43,7 +43,8 @@ def compose(
     ]
     if body.strip():
         parts += "## Content", _closed(body)
-    if boxes := [f"- [ ] {text}".replace("<!--", "<\\!--") for action in actions if (text := _line(action))]:
+    boxes = [f"- [ ] {text}".replace("<!--", "<\\!--") for text in map(_line, actions) if text]
+    if boxes:
         parts += "## Action Required", "\n".join(boxes)
     parts += "---", "## Completion Notes\n<!-- Filled in by the receiver before this memo is archived. -->\n"
     return (_frontmatter(type, parameters) + "\n\n".join(parts)).encode()
@@ -63,7 +64,8 @@ class _OneLineEach(yaml.SafeDumper):
 
 def _frontmatter(task: str | None, parameters: Mapping[str, object] | None) -> str:
     given = {"type": _line(task or ""), "parameters": dict(parameters or {})}
-    if not (fields := {key: value for key, value in given.items() if value}):
+    fields = {key: value for key, value in given.items() if value}
+    if not fields:
         return ""
     return f"---\n{yaml.dump(fields, Dumper=_OneLineEach, sort_keys=False, allow_unicode=True, width=2**30)}---\n\n"
 

@@ -61,7 +61,8 @@ def size_in(stamp: str) -> int:
 def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
     """The bytes and stamp of a complete file. `at_once` skips the quiet moment, as for a file that was renamed in."""
     try:
-        if not stat.S_ISREG(mode := os.lstat(path).st_mode):
+        mode = os.lstat(path).st_mode
+        if not stat.S_ISREG(mode):
             kind = _KINDS.get(stat.S_IFMT(mode), "a device")
             raise Unreadable(f"It is {kind}, not a regular file: put the memo itself there.")
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -76,7 +77,8 @@ def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
             raise Unreadable(f"It has {status.st_size:,} bytes and memo_bytes is {limit:,}: shorten it or raise that.")
         if writers:
             raise Incomplete(1.0, is_open=True)
-        wait = (QUIET_BLIND if writers is None else QUIET) - abs(time.time() - status.st_mtime)
+        quiet = QUIET_BLIND if writers is None else QUIET
+        wait = quiet - abs(time.time() - status.st_mtime)
         if wait > 0 and not at_once:
             raise Incomplete(wait)
         data = os.read(fd, status.st_size + 1)
@@ -89,13 +91,15 @@ def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
 
 def free_name(path: str, taken: Callable[[str], bool] = lambda path: False) -> str:
     """The path, or the same with a suffix if that name is in use."""
-    numbers, candidate = count(2), path
+    numbers = count(2)
+    candidate = path
     while taken(candidate) or os.path.lexists(candidate):
         folder, name = os.path.split(path)
         stem = os.fsencode(name[:-3])[:230].decode(errors="ignore")
         number = next(numbers)
         # Counting all the way would make a thousand memos of one name cost a million looks.
-        candidate = f"{folder}/{stem}-{number if number < 10 else os.urandom(4).hex()}{name[-3:]}"
+        suffix = str(number) if number < 10 else os.urandom(4).hex()
+        candidate = f"{folder}/{stem}-{suffix}{name[-3:]}"
     return candidate
 
 
@@ -113,7 +117,7 @@ def link(path: str, expected: str, second: str) -> bool:
 
 
 def publish(part: str, to: str) -> str:
-    """Give a file its name, overwriting nothing. Returns the name that it got."""
+    """Move the staged file `part` to `to`, or to a free name like it. Returns the path that the file got."""
     while True:
         try:
             os.link(part, to, follow_symlinks=False)
@@ -128,14 +132,15 @@ def publish(part: str, to: str) -> str:
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):
                 raise
-            os.rename(part, to := free_name(to))  # a filesystem without hard links
+            to = free_name(to)  # a filesystem without hard links
+            os.rename(part, to)
             return to
         os.unlink(part)
         return to
 
 
 def claim(path: str, expected: str, claimed: str) -> bool:
-    """Take a file from under its name, unless it has changed. Deleting by name could hit a newer memo."""
+    """Rename a file to `claimed` if it still has the `expected` stamp. Deleting by name could hit a newer memo."""
     if stamp(path) == expected:
         with suppress(FileNotFoundError):
             os.rename(path, claimed)

@@ -92,6 +92,7 @@ def _is_parameters(key: str) -> bool:
 
 
 def _entry(key: str, source: str, whole: dict[str, Any]) -> list[str]:
+    """The values of one key, from the `source` after its colon. `whole` is the block as YAML, if it has aliases."""
     is_subject = key.lower() in SUBJECT_KEYS
     plain = source
     if "#" in source:

@@ -13,6 +13,7 @@ OWNER_KEYS = ("recipient", "assigned to", "assigned_to", "assigned-to", "assigne
 PRIORITY_KEYS = ("priority", "urgency", "severity")
 _MAIN = frozenset({"from", "to", "cc", "status", "type", "priority", *SUBJECT_KEYS})
 KNOWN = _MAIN | {"state", *PRIORITY_KEYS, *OWNER_KEYS[:-2]}
+_KNOWN_OR_DATE = KNOWN | {"date"}
 MAX_LINES = 5000  # headers are at the top: the rest of a large memo is never looked at
 
 _KEY = r"([^\W\d_](?:[\w/-]| (?=\w)){0,30})"
@@ -34,26 +35,43 @@ class Head:
 
 
 def read_head(body: str, *, addressed: bool, titled: bool) -> Head:
-    """`addressed`, `titled`: the frontmatter has a To or From, a subject, so the search can end sooner."""
+    """The search ends sooner if the frontmatter already has a To or From (`addressed`), or a subject (`titled`)."""
     head = Head()
     lines = visible_lines(map(itemgetter(1), islice(_LINE.finditer(body), MAX_LINES)))
     as_headings = _ADDRESS_HEADING.search(body, 0, 3000)
     _find_block(lines, head, addressed, as_headings[1] if as_headings else "")
-    if not head.heading and not titled and not any(key in SUBJECT_KEYS and value for key, value in head.fields):
-        head.heading = next((match[1] for line in lines if (match := _HEADING.match(line.strip()))), "")
+    if not head.heading and not titled and not _has_subject(head):
+        head.heading = _first_heading(lines)
     return head
 
 
+def _has_subject(head: Head) -> bool:
+    return any(key in SUBJECT_KEYS and value for key, value in head.fields)
+
+
+def _first_heading(lines: Iterator[str]) -> str:
+    for line in lines:
+        if heading := _HEADING.match(line.strip()):
+            return heading[1]
+    return ""
+
+
 def _find_block(lines: Iterator[str], head: Head, addressed: bool, marks: str) -> None:
-    """`marks` begin the headings that are headers, if From or To is one."""
-    block, after_prose, previous = _Block(marks), False, ""
+    """Fill in `head`. If the memo writes From or To as a heading, `marks` is that heading's run of #."""
+    block = _Block(marks)
+    after_prose = False
+    previous = ""
     for line in lines:
         if block.take(line):
             continue
         text = line.strip()
-        heading, rule = _HEADING.match(text), _RULE.fullmatch(text)
+        heading = _HEADING.match(text)
+        rule = _RULE.fullmatch(text)
         if not head.heading:
-            head.heading = heading[1] if heading else previous if rule and text[0] == "=" else ""
+            if heading:
+                head.heading = heading[1]
+            elif rule and text[0] == "=":  # it underlines the line above
+                head.heading = previous
         previous = text
         if block.counts(after_prose):
             # A lone Status or Title above the heading belongs with the From and To below it.
@@ -67,13 +85,16 @@ def _find_block(lines: Iterator[str], head: Head, addressed: bool, marks: str) -
                 head.fields = block.fields
             if addressed or _QUOTING.search(text):
                 return  # any headers further down are those of a quoted message
-            block, after_prose = _Block(marks), True
+            block = _Block(marks)
+            after_prose = True
     if block.counts(after_prose) or not after_prose:
         head.fields = [*block.fields, *head.fields]
 
 
 @dataclass
 class _Block:
+    """A run of header lines, which may or may not turn out to be the memo's own."""
+
     marks: str
     fields: list[tuple[str, str]] = field(default_factory=list)
     keys: set[str] = field(default_factory=set)
@@ -88,27 +109,39 @@ class _Block:
         return "to" in self.keys or "from" in self.keys
 
     def counts(self, after_prose: bool) -> bool:
+        """Whether these are the memo's headers. Below prose, only a block with a To or From is."""
         return self.addressed if after_prose else self.is_main
 
     def take(self, line: str) -> bool:
-        """Add a line to the block, if it is part of it."""
+        """Add a line to the block. Returns False if the line does not belong to the block."""
         text = line.strip()
         if not text:
             self.after_blank = True
             return True
         indent = len(line) - len(line.lstrip())
-        found = self.row(text) if text[0] == "|" else _in_heading(text, self.marks) if text[0] == "#" else _header(text)
+        if text[0] == "|":
+            found = self.row(text)
+        elif text[0] == "#":
+            found = _in_heading(text, self.marks)
+        else:
+            found = _header(text)
         if self.awaits_value and found is None and text[0] != "#" and not _ITEM.match(text):
-            self.fields[-1], self.awaits_value, self.after_blank = (self.fields[-1][0], text), False, False
+            self.fields[-1] = (self.fields[-1][0], text)
+            self.awaits_value = False
+            self.after_blank = False
             return True
         if self.continued(text, indent, found):
             return True
-        if found is None or (found and (self.after_blank or not self.fields) and self.begins_another(*found[0])):
+        if found is None:
+            return False
+        starts_paragraph = self.after_blank or not self.fields
+        if found and starts_paragraph and self.begins_another(*found[0]):
             return False
         self.fields += found
         self.keys.update(key for key, _ in found)
         self.is_main |= any(key in _MAIN for key, _ in found) and (text[0] != "#" or self.addressed)
-        self.after_blank, self.indent = False, indent
+        self.after_blank = False
+        self.indent = indent
         self.awaits_value = text[0] == "#" and not found[-1][1]
         return True
 
@@ -135,6 +168,7 @@ class _Block:
         return True
 
     def row(self, text: str) -> list[tuple[str, str]] | None:
+        """The headers in a table's row. Empty for a row that only lays the table out, and None for any other text."""
         if not text.strip("|-: \t"):
             return []
         cells = [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", text.strip("|"), maxsplit=40)]
@@ -142,7 +176,7 @@ class _Block:
         if self.columns:
             columns, self.columns = self.columns, []
             return list(zip(columns, cells, strict=False))
-        if len(KNOWN.intersection(keys)) > 1 and keys[1] in KNOWN | {"date"}:
+        if len(KNOWN.intersection(keys)) > 1 and keys[1] in _KNOWN_OR_DATE:
             self.columns = keys
             return []
         return list(zip(keys[::2], cells[1::2], strict=False)) or None
@@ -153,14 +187,20 @@ def _in_heading(text: str, marks: str) -> list[tuple[str, str]] | None:
 
     Elsewhere a heading is a header only with a value as short as `## Status: done`. A title never is.
     """
-    if not (heading := _HEADING.match(text)):
+    heading = _HEADING.match(text)
+    if not heading:
         return None
-    words, level = heading[1].rstrip("# "), text.split()[0]
-    if (key := words.strip("*_: ").lower()) in ("from", "to", "cc") or (level == marks and key in KNOWN | {"date"}):
+    words = heading[1].rstrip("# ")
+    level = text.split()[0]
+    key = words.strip("*_: ").lower()
+    if key in ("from", "to", "cc") or (level == marks and key in _KNOWN_OR_DATE):
         return [(key, "")]
-    if not (found := _header(words)) or not found[0][1] or found[0][0] not in KNOWN | {"date"}:
+    found = _header(words)
+    if not found:
         return None
     key, value = found[0]
+    if not value or key not in _KNOWN_OR_DATE:
+        return None
     if key in ("from", "to", "cc", "subject") or (level == marks and (level != "#" or key not in SUBJECT_KEYS)):
         return found
     return found if level != "#" and (marks or key == "date" or len(value.split()) <= 2) else None
@@ -170,13 +210,15 @@ def _header(text: str) -> list[tuple[str, str]] | None:
     found: list[tuple[str, str]] = []
     while len(found) < 20 and (match := _HEADER.match(text)):
         opened, key, closed, value = match.groups()
-        key, text = key.rstrip("_").lower(), ""
+        key = key.rstrip("_").lower()
+        text = ""  # unless another header follows on the line
         if opened and not closed:  # **To:** x, or **To: x**
             value = value[len(opened) :] if value.startswith(opened) else value.replace(opened, "", 1)
         # A subject runs to the end of its line, so that no subject can add a header.
         if key not in SUBJECT_KEYS:
             if "**" in value and (following := _NEXT_ON_LINE.search(value)):
-                value, text = value[: following.start()].rstrip(" |·•"), value[following.start() :]
+                text = value[following.start() :]
+                value = value[: following.start()].rstrip(" |·•")
             value = value.rstrip(" \\")
         found.append((key, value.strip().removesuffix("<br>").removesuffix("<br/>").removesuffix("<br />")))
     return found or None

@@ -47,7 +47,7 @@ _FOR_FROM = re.compile(
     r"|von|de|van|da|fra|från|od|от|发件人|差出人"
     r"|[from]{3,5}|.rom|f.om|fr.m|fro."
 )
-_TOP = 3000  # characters in which that is looked for
+_TOP = 3000  # characters at the memo's top in which such a line is looked for
 _WORD = re.compile(r"[^\W_]+")
 _MEMO_LABEL = re.compile(r"^memo(?:randum)?(?: ?:| [-–—] |$) ?", re.IGNORECASE)
 
@@ -76,29 +76,40 @@ def parse(data: bytes) -> Memo:
     if not text or text.isspace():
         raise Unreadable("It is empty; write the memo and save it again, or delete the file.")
     block, body = front.split(without_colours(text))
-    above = _grouped(front.fields(block)) if block else {}
-    head = read_head(body, addressed="to" in above or "from" in above, titled=bool(_subject(above)))
-    below = _grouped(head.fields)
-    values = below | above
-    senders = tuple(dict.fromkeys((*above.get("from", ()), *below.get("from", ()))))
-    to, other_to = tuple(values.get("to", ())), tuple(below.get("to", ()))
-    statuses = [
-        _plain(status) for status in (*above.get("status", ()), *below.get("status", ()), *values.get("state", ()))
-    ]
+    in_front = _grouped(front.fields(block)) if block else {}
+    head = read_head(body, addressed="to" in in_front or "from" in in_front, titled=bool(_subject(in_front)))
+    in_body = _grouped(head.fields)
+    values = in_body | in_front  # the frontmatter wins
+
+    def in_both(key: str) -> list[str]:
+        return in_front.get(key, []) + in_body.get(key, [])
+
+    senders = tuple(dict.fromkeys(in_both("from")))
+    to = tuple(values.get("to", ()))
+    to_in_body = tuple(in_body.get("to", ()))
+    statuses = [_plain(status) for status in in_both("status") + values.get("state", [])]
     return Memo(
         text=text,
         headers={key: ", ".join(each) for key, each in values.items()},
         sender=senders[0] if senders else "",
         to=to,
-        cc=tuple(dict.fromkeys((*above.get("cc", ()), *below.get("cc", ())))),
+        cc=tuple(dict.fromkeys(in_both("cc"))),
         subject=_subject(values) or _title(head.heading),
         priority=_plain(_first(values, PRIORITY_KEYS)),
         type=values.get("type", [""])[0].strip("`*"),
-        status=next(filter(held_status, statuses), statuses[0] if statuses else ""),
+        status=_deciding_status(statuses),
         other_senders=senders[1:],
-        other_to=other_to if other_to != to else (),
+        other_to=to_in_body if to_in_body != to else (),
         owner=_first(values, OWNER_KEYS),
     )
+
+
+def _deciding_status(statuses: list[str]) -> str:
+    """The first status that holds the memo, or else the first of all."""
+    for status in statuses:
+        if held_status(status):
+            return status
+    return statuses[0] if statuses else ""
 
 
 @lru_cache(maxsize=256)

@@ -27,7 +27,10 @@ class Saved:
 def as_saved(data: bytes) -> Saved | None:
     """None if the bytes are not plain text."""
     encoding = exact_encoding(data)
-    return Saved(data, text, encoding) if encoding and "\0" not in (text := data.decode(encoding)) else None
+    if not encoding:
+        return None
+    text = data.decode(encoding)
+    return None if "\0" in text else Saved(data, text, encoding)
 
 
 def open_saved(view: View, name: str, limit: int) -> Saved:
@@ -44,6 +47,6 @@ def open_saved(view: View, name: str, limit: int) -> Saved:
 
 
 def gap(text: str, lines: int) -> str:
-    """The line ends that a text lacks for it to end in that many."""
+    """The line ends to append so that a text ends in `lines` of them. An empty text needs none."""
     tail = text[-8:].lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return "\n" * (lines - len(tail) + len(tail.rstrip("\n"))) if tail else ""
