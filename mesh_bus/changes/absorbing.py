@@ -16,16 +16,18 @@ from mesh_bus.sandbox.nofollow import remove_tree
 def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: Mapping[str, int], typed: bytes) -> None:
     """`noticed` and `seen_until` are what was learned, by path, while the `typed` commands ran."""
     change = stage.change
-    found = [each for each in stage.differences(at_rest=True) if not _is_in_a_repos_own(change, each.path)]
+    found = [each for each in stage.differences(at_rest=True) if not _is_in_nested_git_dir(change, each.path)]
     kept = {each.path: each.status for each in found if each.status and _can_land(each.status)}
     gone, named = _gone(change, found, kept, stage.opened_ns, seen_until)
     files = {path: status for path, status in kept.items() if not stat.S_ISDIR(status.st_mode)}
     for path, status in files.items():
         if stat.S_ISREG(status.st_mode):  # no setuid, and nothing that the bus cannot read
-            if (mode := status.st_mode & 0o777 | stat.S_IRUSR) != stat.S_IMODE(status.st_mode):
+            mode = status.st_mode & 0o777 | stat.S_IRUSR
+            if mode != stat.S_IMODE(status.st_mode):
                 os.chmod(stage.written / path, mode)
 
-    staged, facts = Tree(stage.written, change.contents), change.facts
+    staged = Tree(stage.written, change.contents)
+    facts = change.facts
     new = [path for path in files if path not in facts.bases]
     written = {path: UNKNOWN if start.is_disposable(path) else staged.version(path) or UNKNOWN for path in new}
     bases = start.bases(written, noticed, Command(stage.opened_ns, typed))
@@ -51,7 +53,7 @@ def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: M
 
 
 def note_work(start: Start, paths: list[str]) -> None:
-    """The agent has written or deleted these, which settles a clash there.
+    """Note that the agent has written or deleted these paths, which settles any clash at them.
 
     An edit of a file that the operator has removed cannot be made again. After other work the memo may finish
     without it, and its reason then says so.
@@ -69,7 +71,7 @@ def _can_land(status: os.stat_result) -> bool:
     return stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
 
 
-def _is_in_a_repos_own(change: Change, path: str) -> bool:
+def _is_in_nested_git_dir(change: Change, path: str) -> bool:
     """A nested repo's .git is as read-only as the node's. It can only go as a whole."""
     above, found, _ = path.partition("/.git/")
     return bool(found) and change.node().status(f"{above}/.git") is not None
@@ -82,9 +84,9 @@ def _gone(
     opened: int,
     seen_until: Mapping[str, int],
 ) -> tuple[dict[str, int], set[str]]:
-    """Each path that the processes deleted or replaced the folder of, with the time up to which they saw it.
+    """Returns the paths that are gone, and those among them that the processes deleted by name.
 
-    Also those that they deleted by name.
+    A path is also gone if its folder was deleted or replaced. Each comes with the time up to which they saw it.
     """
     node, written, deleted = change.node(), change.written(), change.facts.deleted
 
@@ -133,17 +135,23 @@ def _make_folders(change: Change, folders: Mapping[str, os.stat_result], opened:
 
 
 def _link(stage: Stage, unchanged: Mapping[str, bool]) -> None:
-    """Linked and not moved, so that the stage stays whole until all is done."""
-    change, written, made = stage.change, stage.change.written(), set()
+    """Hard-link the stage's files into the change. They are not moved, so the stage stays whole until all is done."""
+    change = stage.change
+    written = change.written()
+    made = set()
     for path, is_unchanged in unchanged.items():
         if is_unchanged and change.facts.bases[path] == change.node().version(path):  # opened for writing, no more
             change.drop(path)
             continue
-        if (folder := path.rpartition("/")[0]) not in made:
+        folder = path.rpartition("/")[0]
+        if folder not in made:
             change.make_folders(path)
             made.add(folder)
-        if status := written.status(path):
-            (remove_tree if stat.S_ISDIR(status.st_mode) else os.unlink)(change.files / path)
+        status = written.status(path)
+        if status and stat.S_ISDIR(status.st_mode):
+            remove_tree(change.files / path)
+        elif status:
+            os.unlink(change.files / path)
         link_or_copy(f"{stage.written}/{path}", f"{change.files}/{path}")
         change.facts.deleted.discard(path)
     worth_it = (

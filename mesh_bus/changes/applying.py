@@ -66,15 +66,14 @@ class Applying:
 
     @cached_property
     def _order(self) -> list[tuple[int, Step]]:
-        """What goes is taken away from the innermost out, and then what comes is made from the outermost in."""
+        """The steps with their numbers: first the removals, innermost first, then the rest, outermost first."""
         numbered = list(enumerate(self.landing.steps))
-        return [
-            *(pair for pair in reversed(numbered) if not pair[1].after),
-            *(pair for pair in numbered if pair[1].after),
-        ]
+        removals = [(number, step) for number, step in reversed(numbered) if not step.after]
+        additions = [(number, step) for number, step in numbered if step.after]
+        return removals + additions
 
     def _scratch(self, path: str) -> Path:
-        """A rename cannot cross into another file system that is mounted inside the node."""
+        """The scratch folder for a path. Each file system in the node has its own, since no rename crosses them."""
         folder = path.rpartition("/")[0]
         if folder not in self._scratches:
             mounted = os.path.ismount(self.root / folder)
@@ -101,7 +100,8 @@ class Applying:
                     link_or_copy(change.files / step.path, new)
                 else:
                     change.contents.write_out(step.after, new)
-                    made += [new] if step.after.kind == "file" and step.after.mode & stat.S_IRUSR else []
+                    if step.after.kind == "file" and step.after.mode & stat.S_IRUSR:
+                        made.append(new)
                     if has_content(step.before):  # or `make` might take what was built from the old one for newer
                         os.utime(new, follow_symlinks=False)
                 places = (node.status(path) for path in (step.path, *folders_of(step.path), "."))
@@ -134,9 +134,8 @@ class Applying:
         path, before, after = step
         if now == after or (is_folder(now) and is_folder(after) and not is_folder(before)):
             return
-        was_taken = os.path.lexists(old) and (
-            now is None or after is None
-        )  # then a file there is the operator's, and newer
+        # If the old file was moved away before a crash, any file there now is the operator's, and newer.
+        was_taken = os.path.lexists(old) and (now is None or after is None)
         if was_taken and after is None:
             return
         if now != before and not was_taken and not (now is None and is_folder(before)):
@@ -165,7 +164,10 @@ class Applying:
             _add(new, file)
 
     def _replace(self, file: Path, new: Path | None, old: Path, expected: Version) -> None:
-        """The old file is judged by its second name, afterwards, so that no save can slip in between."""
+        """Put `new` in place of `file`, which gets the name `old`. Raises Moved if that was not the `expected` version.
+
+        The check comes after the rename, so that no save can slip in between the two.
+        """
         old.unlink(missing_ok=True)
         if new and _linked(file, old):
             if not os.path.samestat(file.lstat(), old.lstat()):
@@ -189,7 +191,10 @@ class Applying:
         now = self.change.node().version(path)
         if has_content(after) and now and has_content(now) and _is_placed(new, file):
             if now == after:
-                old.replace(file) if os.path.lexists(old) else file.unlink()
+                if os.path.lexists(old):
+                    old.replace(file)
+                else:
+                    file.unlink()
             elif os.path.lexists(old):  # the operator has edited what had landed
                 with suppress(Clashing):
                     kept = merged(self.change.contents, path, after, now, before)
@@ -212,7 +217,8 @@ class Applying:
         names = {
             step.path.rpartition("/")[0] for step in self.landing.steps if step.path not in self.landing.disposable
         }
-        return (folder for name in names if (folder := self.root / name).is_dir() and os.access(folder, os.R_OK))
+        folders = (self.root / name for name in names)
+        return (folder for folder in folders if folder.is_dir() and os.access(folder, os.R_OK))
 
 
 def _is_placed(new: Path, file: Path) -> bool:
@@ -249,7 +255,7 @@ def _set_mode(folder: Path, version: Version) -> None:
 
 
 def _inherit(new: Path, like: os.stat_result, old: Path) -> None:
-    """The owner, group and attributes of the file that is replaced, else the owner of the folder. Best effort."""
+    """Try to give `new` the owner, group and attributes of the file it replaces, or else the owner of its folder."""
     is_file = stat.S_ISREG(like.st_mode)
     with suppress(OSError):
         if os.geteuid() == 0 or is_file or like.st_mode & stat.S_ISGID:

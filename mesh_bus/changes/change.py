@@ -66,7 +66,7 @@ def load(kind: type[T], file: Path) -> T | None:
 
 
 def save(value: object, file: Path, *, durable: bool = False) -> None:
-    """For a dataclass. Not by pydantic, which refuses the file names that are not UTF-8."""
+    """Write a dataclass as JSON. Pydantic is not used for that, since it refuses file names that are not UTF-8."""
     file.parent.mkdir(parents=True, exist_ok=True)
     disk.sweep_drafts(file.parent)
     disk.replace(file, json.dumps(vars(value), default=sorted).encode(), durable=durable)
@@ -146,7 +146,7 @@ class Change:
         return within(path, self.closed)
 
     def put(self, step: Step) -> None:
-        """Make this the change at a path. Its content must be in `contents`."""
+        """Add a step to the change, in place of any at its path. `contents` must have the step's new content."""
         path, before, after = step
         file = self.files / path
         if after is None:
@@ -165,7 +165,10 @@ class Change:
                     self._remove(path)
         self.contents.keep_text(before)
         self.facts.bases[path] = before
-        (self.facts.deleted.discard if after else self.facts.deleted.add)(path)
+        if after:
+            self.facts.deleted.discard(path)
+        else:
+            self.facts.deleted.add(path)
 
     def drop(self, path: str) -> None:
         """Leave a path as the node has it. A folder stays while it leads to other files of the change."""
@@ -176,7 +179,7 @@ class Change:
         self.facts.deleted.discard(path)
 
     def make_folders(self, path: str) -> None:
-        """The folders above a path. An overlay shows their modes in place of the node's, so they get the same."""
+        """Make the folders above a path in files/, with the node's modes, since an overlay shows these instead."""
         node, written = self.node(), self.written()
         self.files.mkdir(parents=True, exist_ok=True)
         for folder in reversed(list(folders_of(path))):
@@ -187,8 +190,11 @@ class Change:
                     (self.files / folder).chmod(version.mode)
 
     def _remove(self, path: str) -> None:
-        if status := self.written().status(path):
-            (remove_tree if stat.S_ISDIR(status.st_mode) else os.unlink)(self.files / path)
+        status = self.written().status(path)
+        if status and stat.S_ISDIR(status.st_mode):
+            remove_tree(self.files / path)
+        elif status:
+            os.unlink(self.files / path)
 
     def clear(self) -> None:
         """Forget a change that has landed. What undo needs stays."""

@@ -1,6 +1,5 @@
 """A landing's commit: what it did to the files, applied to HEAD. Calling again is safe, also after a crash."""
 
-import stat
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from mesh_bus.changes.change import Change, load, save
 from mesh_bus.changes.ignoring import ignored_paths
 from mesh_bus.changes.plan import Landing
 from mesh_bus.changes.separating import Edit, Inseparable, Separation
-from mesh_bus.changes.tracked import Tracked
+from mesh_bus.changes.tracked import Tracked, git_mode
 from mesh_bus.changes.versions import Step, Version, content_of
 from mesh_bus.errors import GitError
 from mesh_bus.git import commit, state
@@ -24,7 +23,7 @@ Files = dict[str, Version | None]
 
 
 class OtherBranch(GitError):
-    """The commit waits for its branch, which holds up none on another."""
+    """The commit must wait until its branch is checked out again. Commits for other branches need not wait for it."""
 
 
 class Committed(NamedTuple):
@@ -51,18 +50,19 @@ def commit_landing(change: Change, landing: Landing, as_they_are: Collection[str
 
 
 def revision_of(change: Change, landing: Landing) -> str:
-    built = load(_Built, _note(change, landing))
+    built = load(_Built, _note_file(change, landing))
     return built.commit if built and landing.made else ""
 
 
-def _note(change: Change, landing: Landing) -> Path:
+def _note_file(change: Change, landing: Landing) -> Path:
     return change.folder / f"landings/{landing.number}-commit.json"
 
 
 def _commit(change: Change, landing: Landing, as_they_are: Collection[str], message: str) -> Committed:
     if landing.prefix is None or landing.no_commit:
         return Committed(why_not=landing.no_commit)
-    if not (repo := repo_at(change.root, landing.prefix)):
+    repo = repo_at(change.root, landing.prefix)
+    if not repo:
         return Committed(why_not=f"{change.root} has lost the git repo that it was in")
     commit.require_idle(repo.top, repo.git_dir)
     ref, parent, parent_tree = commit.head(repo.top)
@@ -72,8 +72,9 @@ def _commit(change: Change, landing: Landing, as_they_are: Collection[str], mess
         raise OtherBranch(
             f"The files landed on the branch {landing.branch}, and {repo.top} is on another. Switch back."
         )
-    note = _note(change, landing)
-    if (built := load(_Built, note)) and parent and is_ancestor(repo.top, built.commit, parent):
+    note = _note_file(change, landing)
+    built = load(_Built, note)
+    if built and parent and is_ancestor(repo.top, built.commit, parent):
         _finish_index(repo, built)
         return Committed(built.commit)
     if _is_gone(change, landing):
@@ -87,7 +88,7 @@ def _commit(change: Change, landing: Landing, as_they_are: Collection[str], mess
         *_still_due(change, repo, landing, parent),
         *(Edit(path, path, None, now) for path, _, now in extra if path not in ignored),
     ]
-    paths = {*(path for edit in edits for path in edit[:2]), *(step.path for step in diaries)}
+    paths = {*(path for edit in edits for path in (edit.path, edit.source)), *(step.path for step in diaries)}
     tracked = Tracked(repo, change.contents, paths, parent)
     separation = Separation(tracked, edits)
     try:
@@ -121,7 +122,7 @@ def _commit(change: Change, landing: Landing, as_they_are: Collection[str], mess
     in_commit = known | streamed
     index = {path: (tracked.index.get(path), index_entry(path, now)) for path, now in for_index.items()}
     overlooked = {path: how for path, how in state.index(repo).overlooked.items() if for_index.get(path)}
-    save(built := _Built(made, index, overlooked), note, durable=True)
+    save(_Built(made, index, overlooked), note, durable=True)
     commit.require_idle(repo.top, repo.git_dir)
     commit.advance(repo.top, ref, parent, made, {repo.prefix + path: new for path, (_, new) in index.items()})
     _overlook(repo, overlooked)
@@ -134,16 +135,12 @@ def _stored(tracked: Tracked, path: str, version: Version, separation: Separatio
     was = tracked.head.get(source)
     if was and tracked.conversions.get(path) == tracked.conversions.get(source):
         if tracked.known(source, was) == version.key and (was.mode == state.LINK) == (version.kind == "link"):
-            return (
-                was
-                if version.kind == "link"
-                else was._replace(mode=f"100{'755' if version.mode & stat.S_IXUSR else '644'}")
-            )
+            return was._replace(mode=git_mode(version))
     return tracked.store(path, version, was, stream=stream)
 
 
 def _is_gone(change: Change, landing: Landing) -> bool:
-    """Whether the operator has stashed or reset any of it, while the commit had to wait."""
+    """Whether the operator has stashed or reset any of the landing's edits while the commit had to wait."""
     node, edited = change.node(), {edit.path for edit in landing.edits}
     steps = [step for step in landing.steps if step.path in edited]
     return any(node.version(step.path) == step.before for step in steps)
@@ -159,8 +156,9 @@ def _still_due(change: Change, repo: Repo, landing: Landing, head: str) -> list[
 
 
 def _note_made(change: Change, landing: Landing, separation: Separation, for_head: Files) -> None:
-    """Undo reverses the commit, which is not the same as what was done to the files."""
-    tracked, landing.made = separation.tracked, []
+    """Record what the commit does, for undo. That can differ from what the landing did to the files."""
+    tracked = separation.tracked
+    landing.made = []
     for edit in landing.edits:
         if edit.path in for_head:
             entry = tracked.head.get(edit.path)
@@ -175,15 +173,24 @@ def _note_made(change: Change, landing: Landing, separation: Separation, for_hea
 def _add_diaries(
     change: Change, landing: Landing, tracked: Tracked, tree: Mapping[str, Entry], files: Files, ignored: Iterable[str]
 ) -> None:
-    contents, steps = change.contents, {step.path: step for step in landing.steps}
+    """Add to `files` the bus's own edits of STATE.md and HISTORY.md, made to the versions that `tree` has."""
+    contents = change.contents
+    steps = {step.path: step for step in landing.steps}
 
     def version(path: str) -> Version | None:
+        if path in files:
+            return files[path]
+        if path not in tree:
+            return None
         like = steps[path].before if path in steps else None
-        return files[path] if path in files else tracked.version(path, tree[path], like) if path in tree else None
+        return tracked.version(path, tree[path], like)
 
-    if landing.state not in steps or not (now := version(landing.state)) or (data := contents.data(now)) is None:
+    now = version(landing.state) if landing.state in steps else None
+    data = contents.data(now) if now else None
+    if not now or data is None:
         return
-    if (landed := steps[landing.state].after) and now.key == landed.key:  # the operator has committed it already
+    landed = steps[landing.state].after
+    if landed and now.key == landed.key:  # the operator has committed it already
         return
     data = progress.with_entry(data, landing.entry) if landing.entry else data
     history = version(landing.history) if landing.old_entries else None

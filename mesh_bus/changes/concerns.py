@@ -21,7 +21,7 @@ from mesh_bus.text import decode, some
 def concerns(
     change: Change, work: Sequence[Step], unknown: Collection[str], separation: Separation | None
 ) -> list[str]:
-    """`unknown` are the paths that git has nothing of and never will: ignored, or in a nested repo."""
+    """A sentence for each reason to ask. `unknown` are the paths that git never has: ignored, or in a nested repo."""
     guarded = [step.path for step in work if is_guarded(change, step)]
     deleted, dropped = _losses(change, work, unknown, separation)
     wiped = [step.path for step in work if _is_wiped(change, step)]
@@ -49,7 +49,7 @@ def is_guarded(change: Change, step: Step) -> bool:
 
 
 def _is_in_use(change: Change, path: str) -> bool:
-    """A landing gives a name to a new file, and a server with its database open would go on with the old one."""
+    """Whether a program has the file open for writing. After a landing it would go on writing to the old file."""
     try:
         with opened(change.root / path) as stream:
             return bool(disk.has_writers(stream.fileno()))
@@ -75,7 +75,9 @@ def changes_filters(contents: Contents, step: Step) -> bool:
 def _losses(
     change: Change, work: Sequence[Step], unknown: Collection[str], separation: Separation | None
 ) -> tuple[list[str], list[str]]:
-    contents, after = change.contents, {step.path: content_of(step.after) for step in work}
+    """The paths whose content is lost for good, and those from which the operator's uncommitted work is dropped."""
+    contents = change.contents
+    after = {step.path: content_of(step.after) for step in work}
     still_there = {version.key for version in after.values() if version}
     moved_to = {origin.path: path for path, origin in change.facts.origins.items() if origin.moved}
     deleted, edited = [], []
@@ -90,13 +92,20 @@ def _losses(
         if successor is None or not successor.size:
             deleted.append(path)
         elif separation and (path in unknown or (is_secret_file(path) and not committed)):
-            deleted += [path] * _is_overwritten(contents, path, before, successor)
+            if _is_overwritten(contents, path, before, successor):
+                deleted.append(path)
         elif separation:
             edited.append((path, before, successor, committed))
         elif is_secret_file(path) or successor.size * 2 < before.size:
-            deleted += [path] * _is_overwritten(contents, path, before, successor)
+            if _is_overwritten(contents, path, before, successor):
+                deleted.append(path)
     arrived = _arrived(contents, work) if edited else set()
-    return deleted, [each[0] for each in edited if separation and _drops_work(separation, arrived, *each)]
+    dropped = [
+        path
+        for path, before, successor, committed in edited
+        if separation and _drops_work(separation, arrived, path, before, successor, committed)
+    ]
+    return deleted, dropped
 
 
 def _is_overwritten(contents: Contents, path: str, before: Version, after: Version) -> bool:
@@ -145,21 +154,22 @@ def _drops_work(
     if has_only_own_edits(path, texts[0], texts[2]):
         return False
     old, new, head = map(lines.counted, texts)
-    come, theirs = new - old, old - head
-    lost = [line for line in theirs & (old - new) if not (path in DIARIES and is_date_or_agent_line(line))]
+    added = new - old
+    uncommitted = old - head
+    lost = [line for line in uncommitted & (old - new) if not (path in DIARIES and is_date_or_agent_line(line))]
     taken_out = Counter({line: count for line, count in (head - old).items() if lines.words(line)})
-    if taken_out & come and (lost or taken_out <= come):  # what the operator had deleted or replaced is back
+    if taken_out & added and (lost or taken_out <= added):  # what the operator had deleted or replaced is back
         return True
-    spoken = b" %b " % b" ".join(
-        word for line in lines.split(texts[1] or b"") if line.strip() in come for word in lines.words(line)
+    added_words = b" %b " % b" ".join(
+        word for line in lines.split(texts[1] or b"") if line.strip() in added for word in lines.words(line)
     )
     by_shape = defaultdict(list)
-    for line in come:
+    for line in added:
         by_shape[lines.between_words(line)].append(line)
     return not all(
         line in arrived
         or not lines.words(line)
-        or b" %b " % b" ".join(lines.words(line)) in spoken
+        or b" %b " % b" ".join(lines.words(line)) in added_words
         or any(separation.is_renamed(line, other) for other in by_shape.get(lines.between_words(line), ()))
         for line in lost
     )

@@ -19,7 +19,7 @@ def is_date_or_agent_line(line: bytes) -> bool:
 
 
 def has_only_own_edits(path: str, text: bytes | None, committed: bytes | None) -> bool:
-    """Whether all that is uncommitted in it is the bus's, from landings that made no commit."""
+    """Whether the bus wrote every uncommitted line of a diary, in landings that made no commit."""
     if path not in DIARIES or not (text and committed):
         return False
     now, was = (lines.counted(without_own_entries(each)) for each in (text, committed))
@@ -27,6 +27,7 @@ def has_only_own_edits(path: str, text: bytes | None, committed: bytes | None) -
 
 
 def entries_never_clash(other: Hunk, own: Hunk) -> Choice:
+    """Keep both of two hunks that meet, unless `other` rewrites lines that `own` changes too."""
     return None if other.old and own.old and other.lines else "both"
 
 
@@ -41,7 +42,11 @@ def with_own_dates(base: bytes, other: bytes, own: bytes) -> tuple[bytes, bytes,
 
 def _labelled_lines(text: bytes) -> dict[bytes, bytes]:
     """The first line with each label."""
-    return {found[0].lower(): line for line in reversed(lines.split(text)) if (found := _LABEL.search(line))}
+    lines_by_label: dict[bytes, bytes] = {}
+    for line in lines.split(text):
+        if label := _LABEL.search(line):
+            lines_by_label.setdefault(label[0].lower(), line)
+    return lines_by_label
 
 
 def _blank(line: bytes) -> str:

@@ -30,8 +30,10 @@ def untouched(change: Change, files: Mapping[str, str]) -> list[str]:
 
 def is_committed(change: Change, repo: Repo, path: str) -> bool:
     """Whether HEAD has a file just as it is now, or lacks it as the node does."""
-    now, tracked = change.node().version(path), Tracked(repo, change.contents, [path], commit.tip(repo.top))
-    if not (now and (entry := tracked.head.get(path))):
+    now = change.node().version(path)
+    tracked = Tracked(repo, change.contents, [path], commit.tip(repo.top))
+    entry = tracked.head.get(path) if now else None
+    if not (now and entry):
         return not now
     return tracked.version(path, entry, like=now).key == now.key
 
@@ -42,13 +44,23 @@ def left_by_crash(change: Change, repo: Repo | None, session: Path, minutes: flo
         start = json.loads((session / "work.json").read_bytes())
     except (FileNotFoundError, ValueError):
         return None
-    operators, written = {*start["saved"], *start["unsaved"]} - start["own"].keys(), set(start["own"])
+    operators = {*start["saved"], *start["unsaved"]} - start["own"].keys()
+    written = set(start["own"])
     with suppress(FileNotFoundError, ValueError):  # a torn last line is of a write that never happened
         for line in (session / "writes.jsonl").read_bytes().splitlines():
             write = json.loads(line)
-            (operators if write["operators"] else written).add(write["path"])
+            if write["operators"]:
+                operators.add(write["path"])
+            else:
+                written.add(write["path"])
     if repo and (session / "protected.json").exists():  # a process ran, which may have written anything
         written.update(state.status(repo).changed)
-    node, latest = change.node(), start["time_ns"] + minutes * 60e9
+    node = change.node()
+    latest = start["time_ns"] + minutes * 60e9
+
+    def is_from_the_session(path: str) -> bool:
+        status = node.status(path)
+        return not status or status.st_mtime_ns <= latest
+
     own = (path for path in written - operators if not within(path, start["skipped"]))
-    return {path: fingerprint(change, path) for path in own if not (s := node.status(path)) or s.st_mtime_ns <= latest}
+    return {path: fingerprint(change, path) for path in own if is_from_the_session(path)}

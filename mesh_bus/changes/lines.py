@@ -98,24 +98,28 @@ def merge(base: bytes, ours: bytes, theirs: bytes, settle: Settle = never) -> by
     if base in (ours, theirs) or ours == theirs:
         return theirs if ours == base else ours
     lines = split(base)
-    our_hunks, their_hunks = list(hunks(lines, split(ours))), []
+    our_hunks = list(hunks(lines, split(ours)))
+    their_hunks = []
     ends = [hunk.end for hunk in our_hunks]
     for their in hunks(lines, split(theirs)):
         choices = []
         for number in range(bisect_left(ends, their.start), len(our_hunks)):
-            if (our := our_hunks[number]).start > their.end:
+            our = our_hunks[number]
+            if our.start > their.end:
                 break
             their = _slid_out(their, our, lines)
             if our == their:
                 choices.append("ours")
             elif _meet(our, their):
-                if not (choice := settle(our, their)):
+                choice = settle(our, their)
+                if not choice:
                     return None
                 choices.append(choice)
         if "ours" not in choices:
             their_hunks.append(their)
-    merged, position = list[bytes](), 0
-    for hunk in sorted([*our_hunks, *their_hunks], key=lambda hunk: hunk[:2]):
+    merged: list[bytes] = []
+    position = 0
+    for hunk in sorted([*our_hunks, *their_hunks], key=lambda hunk: (hunk.start, hunk.end)):
         merged += (*lines[position : hunk.start], *hunk.lines)
         position = max(position, hunk.end)
     merged += lines[position:]
@@ -168,14 +172,18 @@ def edits_further(old: bytes, new: bytes, text: bytes, typed: bytes) -> bool:
         return False
     for hunk in hunks(split(new), split(text)):
         if not added.keys().isdisjoint(map(bytes.strip, hunk.old)):
-            if len(hunk.old) != len(hunk.lines) or (line := hunk.lines[0].strip()) in typed:
+            if len(hunk.old) != len(hunk.lines):
                 return False
-            rivals = (_likeness(line, each) for each in islice(removed, 200))
-            if (likeness := _likeness(line, hunk.old[0])) < 0.5 or any(rival >= likeness for rival in rivals):
+            line = hunk.lines[0].strip()
+            if line in typed:
+                return False
+            rivals = (_similarity(line, each) for each in islice(removed, 200))
+            similarity = _similarity(line, hunk.old[0])
+            if similarity < 0.5 or any(rival >= similarity for rival in rivals):
                 return False
     return True
 
 
-def _likeness(one: bytes, other: bytes) -> float:
+def _similarity(one: bytes, other: bytes) -> float:
     ones, others = Counter(_TOKEN.findall(one)), Counter(_TOKEN.findall(other))
     return (ones & others).total() / max(ones.total(), others.total(), 1)

@@ -6,7 +6,7 @@ from mesh_bus.changes import lines
 from mesh_bus.changes.change import Change, Clash
 from mesh_bus.changes.diaries import DIARIES, entries_never_clash, with_own_dates
 from mesh_bus.changes.ignoring import installed_in, sort_out
-from mesh_bus.changes.versions import Contents, Step, Tree, Version, folders_of, has_content, is_folder
+from mesh_bus.changes.versions import Contents, Step, Tree, Version, folders_of, has_content, is_folder, same_content
 
 
 class Clashing(Exception):
@@ -25,7 +25,8 @@ def catch_up(change: Change) -> list[str]:
     overwritten = (path for path in found.disposable & new.keys() if new[path].before != old[path].before)
     facts.mixed.update(installed_in(path for path in overwritten if not is_folder(new[path].before)))
     for path in clashing:
-        if has_content(after := old[path].after) and after:
+        after = old[path].after
+        if after and has_content(after):
             change.contents.keep(after)
         facts.clashes[path] = Clash(old[path])
     if clashing:
@@ -81,7 +82,9 @@ def rebase(
                 give_up(path)
     usable = {""}
     for path in sorted(new):  # and nothing goes where a file stands in place of a folder above it
-        for folder in reversed(list(folders_of(path))) if new[path].after else ():
+        if not new[path].after:
+            continue
+        for folder in reversed(list(folders_of(path))):
             if folder not in usable:
                 there = new[folder].after if folder in new else node.version(folder)
                 if there and not is_folder(there):
@@ -100,7 +103,8 @@ def _follow_moves(
     followed = set()
     for path, source in moves.items():
         if path in old and source in old and old[source].after is None and old[path].before is None:
-            if (now := node.version(source)) != old[source].before and not is_folder(now):
+            now = node.version(source)
+            if now != old[source].before and not is_folder(now):
                 if node.version(path) == old[path].after and now is None:
                     continue  # the operator made the same move
                 followed |= {path, source}
@@ -126,15 +130,11 @@ def merged(
         return now if is_folder(wanted) else wanted
     if now is None and is_folder(base):
         return None if is_folder(wanted) else wanted
-    if base and now and base[::2] == now[::2] and not (wanted and wanted.kind == "file"):  # only its mode has changed
+    if base and now and same_content(base, now) and not (wanted and wanted.kind == "file"):  # only its mode has changed
         return wanted
-    if (
-        not now
-        or now.kind != "file"
-        or (wanted and wanted.kind != "file")
-        or (not (base and wanted) and path not in DIARIES)
-    ):
-        if now and wanted and now[::2] == wanted[::2]:
+    is_added_or_deleted = not (base and wanted) and path not in DIARIES
+    if not now or now.kind != "file" or (wanted and wanted.kind != "file") or is_added_or_deleted:  # no lines to merge
+        if now and wanted and same_content(now, wanted):
             return now
         raise Clashing
     mode = wanted.mode if wanted and base and wanted.mode != base.mode and base.mode else now.mode
@@ -146,7 +146,9 @@ def merged(
     three = texts[0], texts[1], texts[2]
     settle: lines.Settle = lines.never
     if path in DIARIES:
-        three, settle = with_own_dates(*three), entries_never_clash
-    if (text := lines.merge(*three, settle)) is None:
+        three = with_own_dates(*three)
+        settle = entries_never_clash
+    text = lines.merge(*three, settle)
+    if text is None:
         raise Clashing
     return contents.add(text, now._replace(mode=mode))

@@ -91,7 +91,8 @@ def _one_move_each(origins: Mapping[str, Origin], arrived: Collection[str], left
     settled = {}
     for path, origin in sorted(origins.items(), key=lambda pair: -_shared_ending(pair[0], pair[1].path)):
         is_move = origin.path in left and origin.path not in arrived and origin.path not in moved
-        moved |= {origin.path} if is_move else set()
+        if is_move:
+            moved.add(origin.path)
         settled[path] = origin._replace(moved=is_move)
     return settled
 
@@ -101,7 +102,7 @@ def _shared_ending(one: str, other: str) -> int:
 
 
 def _same(wanted: Mapping[str, Version], sources: Iterable[Origin]) -> dict[str, Origin]:
-    """Among several sources with one content, that whose path ends most like the file's."""
+    """For each wanted file, a source with the same content. Of several, the one whose path ends most alike wins."""
     by_ending: dict[tuple[str, str], list[Origin]] = defaultdict(list)
     for source in sources:
         for ending in _endings(source.path):
@@ -131,18 +132,24 @@ def _endings(path: str) -> Iterator[str]:
     """The path, then without its first name, and so on down to nothing."""
     yield path
     while path:
-        yield (path := path.partition("/")[2])
+        path = path.partition("/")[2]
+        yield path
 
 
 def _alike(contents: Contents, wanted: Mapping[str, Version], sources: Sequence[Origin]) -> dict[str, Origin]:
+    """For each wanted file, a source that it shares enough lines with to have been made from it."""
+    if not wanted:
+        return {}
     holders: dict[bytes, list[Origin]] = defaultdict(list)
     named: dict[str, list[Origin]] = defaultdict(list)
-    for source in sources if wanted else ():
+    for source in sources:
         named[name_of(source.path)].append(source)
         for line in lines.counted(contents.text(source.version)):
             holders[line].append(source)
+    if not holders:
+        return {}
     found = {}
-    for path, version in wanted.items() if holders else ():
+    for path, version in wanted.items():
         own = lines.counted(contents.text(version))
         votes = Counter(each for line in own if len(holders.get(line, ())) <= _COMMON for each in holders.get(line, ()))
         namesakes = sorted(named.get(name_of(path), ()), key=lambda each: -_shared_ending(path, each.path))
@@ -191,19 +198,19 @@ def _copies(
 ) -> dict[str, Origin]:
     """Copies of the operator's uncommitted, ignored and encrypted files. A copy of any other is just a new file."""
     fresh = {**new, **replaced}
-    status = (
-        state.status(repo)
-        if new or (replaced and not start)
-        else start.status
-        if start and replaced
-        else state.Status()
-    )
+    if new or (replaced and not start):
+        status = state.status(repo)
+    elif start and replaced:
+        status = start.status
+    else:
+        status = state.Status()
     ignored = {*status.ignored_files, *(start.status.ignored_files if start else ())}
-    sources = [
-        Origin(path, version, moved=False, ignored=path in ignored or not _is_known(repo, start, path))
-        for path, version in (start.held.items() if start else ())
-        if start and (path in start.facts.uncommitted or not _is_known(repo, start, path))
-    ]
+    sources = []
+    if start:
+        for path, held in start.held.items():
+            is_known = _is_known(repo, start, path)
+            if path in start.facts.uncommitted or not is_known:
+                sources.append(Origin(path, held, moved=False, ignored=path in ignored or not is_known))
     node, sizes = change.node(), {version.size for version in wanted.values()}
     listed = [
         *status.changed,
@@ -232,7 +239,10 @@ def _is_known(repo: Repo, start: Start, path: str) -> bool:
 
 
 def _in_ignored_folders(change: Change, status: state.Status, new: Mapping[str, Version]) -> Iterator[Origin]:
-    """Those may hold very many files. All with a new file's name are looked at, and of the others a number."""
+    """The files in ignored folders that a new file may be a copy of.
+
+    Such folders can be huge, so beyond the files that are named like a new one, only a limited number is looked at.
+    """
     node, sizes = change.node(), {version.size for version in new.values()}
     folders = [path for path in (*status.ignored_folders, *status.nested_repos) if not change.is_closed(path)]
     folders = sorted(set(folders) - disposable(change, folders))

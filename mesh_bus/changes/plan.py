@@ -85,20 +85,24 @@ def next_number(folder: Path) -> int:
 
 
 def plan(change: Change, number: int, entry: Progress, own: Collection[str] = (), mixed: Sequence[str] = ()) -> Plan:
-    """For a change that has caught up with the node.
+    """Plan the landing of a change that has caught up with the node.
 
     `own` are files that earlier sessions left in the node itself, and `mixed` those that have been edited since.
     """
-    found, facts, repo = sort_out(change), change.facts, change.repo
+    found = sort_out(change)
+    facts, repo = change.facts, change.repo
     steps = [step for step in found.steps if not _is_left_out(change, step, found.disposable)]
     landing = Landing(number, facts.prefix, facts.branch, work=with_folders(change, steps))
     landing.disposable = set(found.disposable)
     landing.moves = change.moves
-    landing.unmade, landing.mixed = sorted(facts.clashes), sorted(facts.mixed)
+    landing.unmade = sorted(facts.clashes)
+    landing.mixed = sorted(facts.mixed)
     landing.steps = list(landing.work)
     landing.on_instructions = remarks_on_instructions(change, landing.work)
     work = [step for step in steps if step.path not in found.disposable]
-    separation, private, unknown = None, set(found.ignored), set(found.ignored)
+    separation = None
+    private = set(found.ignored)  # their content must not reach the journal
+    unknown = set(found.ignored)  # git has nothing of them
     find_diaries(change, landing, View(change.root, change.folder, tuple(change.hidden), changed=Layered(change)))
     if repo:
         paths = {*(step.path for step in work), *(origin.path for origin in facts.origins.values()), *own}
@@ -122,7 +126,7 @@ def plan(change: Change, number: int, entry: Progress, own: Collection[str] = ()
         landing.no_commit = "" if facts.prefix is None else f"{change.root} has lost the git repo that it was in"
     agent_wrote_state = any(step.path == landing.state for step in work)
     add_diaries(change, landing, None if agent_wrote_state else entry, separation.tracked if separation else None)
-    return Plan(landing, concerns(change, work, unknown, separation), private, _foresee(landing, separation))
+    return Plan(landing, concerns(change, work, unknown, separation), private, _why_no_commit(landing, separation))
 
 
 def _is_left_out(change: Change, step: Step, disposable: Collection[str]) -> bool:
@@ -152,7 +156,7 @@ def with_folders(change: Change, steps: Sequence[Step]) -> list[Step]:
 
 
 def _with_own(change: Change, landing: Landing, work: list[Step], tracked: Tracked, own: Collection[str]) -> list[Step]:
-    """Count what is already in the node as done by this landing, to HEAD's version."""
+    """The work, with a step from HEAD's version for each of the `own` files that are already in the node."""
     node, steps = change.node(), {step.path: step for step in work}
     for path in own:
         now, entry = content_of(node.version(path)), tracked.head.get(path)
@@ -194,7 +198,8 @@ def _choose_edits(
             is_secret = False
         is_untracked_diary = path in (landing.state, landing.history) and before and path not in tracked.head
         if path in unknown or source in unknown or (origin and origin.ignored) or is_secret or is_untracked_diary:
-            landing.left_out += [path] if after else []
+            if after:
+                landing.left_out.append(path)
             if path in tracked.head and source != path and path not in unknown and not is_secret_file(path):
                 landing.no_commit = f"{path} now has the content of {source}, which is never committed"
         else:
@@ -203,11 +208,13 @@ def _choose_edits(
             landing.no_commit = f"{path} changes which files git filters, so only you can tell how to commit them"
 
 
-def _foresee(landing: Landing, separation: Separation | None) -> str:
+def _why_no_commit(landing: Landing, separation: Separation | None) -> str:
+    """Try the commit out. Returns why there can be none as things stand, and notes in `landing` what is certain."""
     if landing.no_commit or not separation:
         return landing.no_commit
     try:
-        separation.for_index(for_head := separation.for_head())
+        for_head = separation.for_head()
+        separation.for_index(for_head)
         separation.require_no_renamed_file(for_head)
     except Inseparable as error:
         landing.no_commit = str(error) if isinstance(error, Renamed) else ""
@@ -229,24 +236,31 @@ def find_diaries(change: Change, landing: Landing, view: View) -> None:
 
 def add_diaries(change: Change, landing: Landing, entry: Progress | None, tracked: Tracked | None) -> None:
     """Add the steps for the bus's entry in STATE.md, and for old entries that move to HISTORY.md."""
-    node, contents, steps = change.node(), change.contents, {step.path: step for step in landing.steps}
+    node, contents = change.node(), change.contents
+    steps = {step.path: step for step in landing.steps}
 
     def landed(path: str) -> Version | None:
-        return (steps[path].after if path in steps else node.version(path)) if path else None
+        if not path:
+            return None
+        return steps[path].after if path in steps else node.version(path)
 
     def writable(version: Version | None) -> bytes | None:
         return contents.data(version) if version and version.kind == "file" and version.mode & 0o222 else None
 
     state, history = landed(landing.state), landed(landing.history)
-    if not state or (data := writable(state)) is None:
+    data = writable(state)
+    if not state or data is None:
         landing.state = ""
         return
-    landing.entry, texts = entry, {landing.state: progress.with_entry(data, entry) if entry else data}
-    old, earlier = progress.old_entries(texts[landing.state]), writable(history) if history else b""
+    landing.entry = entry
+    texts = {landing.state: progress.with_entry(data, entry) if entry else data}
+    old = progress.old_entries(texts[landing.state])
+    earlier = writable(history) if history else b""
     # HISTORY.md must not take the operator's uncommitted text into a commit.
     if old and landing.history and earlier is not None and (not tracked or _are_committed(tracked, landing.state, old)):
         if moved := progress.moved_to_history(texts[landing.state], earlier, old):
-            landing.old_entries, (texts[landing.state], texts[landing.history]) = old, moved
+            landing.old_entries = old
+            texts[landing.state], texts[landing.history] = moved
     for path, text in texts.items():
         before = steps[path].before if path in steps else node.version(path)
         steps[path] = Step(path, before, contents.add(text, landed(path) or state))
@@ -259,7 +273,10 @@ def _are_committed(tracked: Tracked, path: str, entries: Sequence[str]) -> bool:
 
 
 def keep_contents(change: Change, landing: Landing) -> None:
-    """All that the landing, its commit and its undo will read. What it replaces is kept as it is replaced."""
+    """Save the landing, and every content that it, its commit and its undo will read.
+
+    The files that the landing replaces are kept later, by `Applying.tidy`.
+    """
     contents = change.contents
     for path, before, after in (*landing.steps, *landing.work):
         if path not in landing.disposable:

@@ -9,7 +9,9 @@ from mesh_bus.git import state
 
 def revert_uncommitted(change: Change, revision: str) -> set[str]:
     """Returns the paths that differ from the commit in the node itself."""
-    if not (repo := change.repo) or (status := state.status(repo)).head != revision:
+    repo = change.repo
+    status = state.status(repo) if repo else None
+    if repo is None or status is None or status.head != revision:
         raise GitError(f"{change.root} is no longer at the commit {revision[:10]}.")
     submodules = state.index(repo).with_mode(state.SUBMODULE)
     untracked_repos = (folder for folder in status.nested_repos if folder not in submodules)

@@ -19,7 +19,7 @@ from mesh_bus.git.state import Entry
 
 _GONE_FILES = 200  # that are looked at for a rename
 _OPENS = re.compile(rb"^\s*(@\w|#\[)|[{(\[\\]\s*$")  # a line that belongs to the next
-_TELLING = 12  # characters from which a line is hardly the same as the operator's by chance
+_DISTINCTIVE = 12  # characters from which a line is hardly the same as the operator's by chance
 
 
 class Edit(NamedTuple):
@@ -55,7 +55,8 @@ class Separation:
 
     def for_head(self) -> dict[str, Version | None]:
         """What the commit has at each path that it changes. Raises Inseparable."""
-        head, found = self.tracked.head, dict[str, Version | None]()
+        head = self.tracked.head
+        found: dict[str, Version | None] = {}
         for edit in self.edits:
             after = self._apply(edit, head)
             if after is None and edit.after and edit.path in head:
@@ -70,11 +71,13 @@ class Separation:
     def require_no_renamed_file(self, for_head: Collection[str]) -> None:
         """An edit of an untracked file stays uncommitted, which will not do if HEAD has it under an old name."""
         edits = (edit for edit in self.edits if edit.path not in for_head)
-        if not (edited := [e for e in edits if e.before and e.after and e.before.key != e.after.key]):
+        edited = [edit for edit in edits if edit.before and edit.after and edit.before.key != edit.after.key]
+        if not edited:
             return
         repo = self.tracked.repo
         gone = [path for path in state.status(repo).changed if not os.path.lexists(repo.top / repo.prefix / path)]
-        old, holders = Tracked(repo, self.contents, gone, self.tracked.revision), dict[bytes, str]()
+        old = Tracked(repo, self.contents, gone, self.tracked.revision)
+        holders: dict[bytes, str] = {}  # for each line, a file that had it and is gone
         for path, entry in islice(old.head.items(), _GONE_FILES):
             holders |= dict.fromkeys(self._lines(old.version(path, entry))[0], path)
         for edit in edited:
@@ -83,24 +86,27 @@ class Separation:
                 raise Renamed(f"it edits {edit.source}, which is your uncommitted new name for {path}")
 
     def for_index(self, for_head: Mapping[str, Version | None]) -> dict[str, Version | None]:
-        """What was staged stays staged. Raises Inseparable."""
-        head, index, found = self.tracked.head, self.tracked.index, dict[str, Version | None]()
+        """What the index gets at each path, so that what the operator had staged stays staged. Raises Inseparable."""
+        head, index = self.tracked.head, self.tracked.index
+        found: dict[str, Version | None] = {}
         for edit in self.edits:
             source = edit.source if edit.moved else edit.path  # a copy of what is staged is not staged
             if all(head.get(path) == index.get(path) for path in (source, edit.path)):
-                found |= {edit.path: for_head[edit.path]} if edit.path in for_head else {}
+                if edit.path in for_head:
+                    found[edit.path] = for_head[edit.path]
             elif edit.after is None:
                 staged = self.version(edit, index)
                 # The index may hold the only copy of an earlier version.
                 if edit.source in self._moved or (staged and edit.before and staged.key == edit.before.key):
                     found[edit.path] = None
-            elif edit.source in index if edit.before else edit.path not in index:
-                if after := self._apply(edit, index):
+            else:
+                applies = edit.source in index if edit.before else edit.path not in index
+                if applies and (after := self._apply(edit, index)):
                     found[edit.path] = after
         return found
 
     def _apply(self, edit: Edit, tree: Mapping[str, Entry]) -> Version | None:
-        """None also for a file that the tree does not track, and that stays so."""
+        """The tree's version with the edit made to it. None if the edit deletes it, or the file stays untracked."""
         path, source, before, after, _ = edit
         if before is None or after is None:
             return after
@@ -114,7 +120,10 @@ class Separation:
         texts = [self.contents.text(before), self.contents.text(has) if has else b"", self.contents.text(after)]
         if texts[0] is not None and texts[1] is not None and texts[2] is not None:
             three = texts[0], texts[1], texts[2]
-            if (text := lines.merge(*(with_own_dates(*three) if path in DIARIES else three), self._settle)) is not None:
+            if path in DIARIES:
+                three = with_own_dates(*three)
+            text = lines.merge(*three, self._settle)
+            if text is not None:
                 if has:
                     return self.contents.add(text, after)
                 if not text.strip():
@@ -170,7 +179,8 @@ class Separation:
 
     def _require_no_moved_lines(self, found: Mapping[str, Version | None]) -> None:
         """The agent may have cut the operator's lines from one place and put them in another."""
-        head, cut = self.tracked.head, {}
+        head = self.tracked.head
+        cut = {}  # by file: the operator's uncommitted lines, and the edit of that file
         for edit in self.edits:
             has = self.version(edit, head)
             if (
@@ -181,18 +191,20 @@ class Separation:
             ):
                 before, committed = self._lines(edit.before, has)
                 cut[edit.source] = {line for line in before - committed if lines.words(line)}, edit
+        if not cut:
+            return
         cut_from = defaultdict(list)
         for source, (theirs, _) in cut.items():
             for line in theirs:
                 cut_from[line].append(source)
-        for edit in self.edits if cut else ():
+        for edit in self.edits:
             has = self.version(edit, head) if edit.before else None
             committed, now = self._lines(has, found.get(edit.path))
             come = (now - committed).keys()
             for source in {source for line in come for source in cut_from.get(line, ())}:
                 theirs, other = cut[source]
                 shared = theirs & come if other == edit else (theirs & come) - self._lines(other.after)[0].keys()
-                if shared and (shared == theirs or max(map(len, shared)) >= _TELLING):
+                if shared and (shared == theirs or max(map(len, shared)) >= _DISTINCTIVE):
                     raise Inseparable(f"it moves your uncommitted lines of {source} to another place in {edit.path}")
 
 

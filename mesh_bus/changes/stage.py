@@ -29,7 +29,7 @@ class Difference(NamedTuple):
 
 
 class Stage:
-    """What is written here stays here. It outlasts a crash, so that a session's work can still be taken from it."""
+    """What processes write on a stage never reaches the node. A stage outlasts a crash, so their work is not lost."""
 
     def __init__(self, change: Change, folder: Path) -> None:
         facts = json.loads((folder / _FACTS).read_bytes())
@@ -50,7 +50,9 @@ class Stage:
     @classmethod
     def open(cls, change: Change, folder: Path, marker: str, memos: Path, *, overlay: bool = True) -> "Stage":
         """`memos` is the session's private folder."""
-        began, mounted, listing = time.time_ns(), None, None
+        began = time.time_ns()
+        mounted = None
+        listing = None
         has_git = change.facts.prefix == "" or os.path.lexists(change.root / ".git")
         remove_tree(folder)
         folder.mkdir(parents=True)
@@ -78,11 +80,14 @@ class Stage:
 
     @property
     def files(self) -> Overlay | Path:
-        """The same for a process that is to be started."""
+        """Where a process that is to be started finds the files."""
         return self.overlay or self.written
 
     def differences(self, *, at_rest: bool) -> Iterator[Difference]:
-        """Each folder comes before what it holds. `at_rest`: no process is left, so what it locked can be unlocked."""
+        """What the processes did, each folder before what it holds.
+
+        `at_rest` says that no process is left, so the folders that they made unreadable can be unlocked.
+        """
         anew: set[str] = set()
         present = set()
         if at_rest:
@@ -119,14 +124,15 @@ class Stage:
 
 
 def mount(change: Change, folder: Path, marker: str) -> Overlay:
-    """Raises NoOverlay."""
-    node, written, gone = change.node(), change.written(), folder / "gone"
+    """Mount the change over the node, with a layer between them that marks its deletions. Raises NoOverlay."""
+    node, written = change.node(), change.written()
+    gone = folder / "gone"
     change.files.mkdir(parents=True, exist_ok=True)
     gone.mkdir()
     deleted = change.facts.deleted
     for path in deleted:
         is_topmost = not within(path.rpartition("/")[0], deleted)
-        if is_topmost and node.status(path) and all(_leads_on(written, above) for above in folders_of(path)):
+        if is_topmost and node.status(path) and all(_is_folder_or_absent(written, above) for above in folders_of(path)):
             (gone / path).parent.mkdir(parents=True, exist_ok=True)
             try:
                 os.mknod(gone / path, stat.S_IFCHR, 0)
@@ -138,7 +144,7 @@ def mount(change: Change, folder: Path, marker: str) -> Overlay:
     return Overlay(folder, [change.files, gone, change.root], marker)
 
 
-def _leads_on(written: Tree, folder: str) -> bool:
+def _is_folder_or_absent(written: Tree, folder: str) -> bool:
     return written.is_folder(folder) or not written.status(folder)
 
 
@@ -164,7 +170,8 @@ def _copy_node(change: Change, target: Path, memos: Path) -> dict[str, str]:
     for path, status in change.written().walk():
         sources[path] = (change.files, status)
     needed = sum(status.st_size for path, (_, status) in sources.items() if not path.startswith(".git/objects/"))
-    if needed > (free := shutil.disk_usage(target.parent).free) * 0.9:
+    free = shutil.disk_usage(target.parent).free
+    if needed > free * 0.9:
         raise MeshError(
             f"A copy of {change.root} takes {needed / 1e6:,.0f} MB, and the home's disk has {free / 1e6:,.0f} MB"
         )
@@ -180,7 +187,8 @@ def _copy_node(change: Change, target: Path, memos: Path) -> dict[str, str]:
                 folders.add(path)
             elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                 # Git never writes to an object that exists.
-                (link_or_copy if path.startswith(".git/objects/") else copy)(f"{base}/{path}", f"{target}/{path}")
+                duplicate = link_or_copy if path.startswith(".git/objects/") else copy
+                duplicate(f"{base}/{path}", f"{target}/{path}")
     (target / "memos").mkdir(exist_ok=True)
     for path, folder in private.items():
         (target / path).symlink_to(folder)

@@ -78,7 +78,8 @@ class Start:
         return start
 
     def _is_not_listed(self, path: str) -> bool:
-        if skipped := path in self.change.closed or has_disposable_name(path) or path.endswith("/.git"):
+        skipped = path in self.change.closed or has_disposable_name(path) or path.endswith("/.git")
+        if skipped:
             self.facts.unlisted.add(path)
         return skipped
 
@@ -92,7 +93,10 @@ class Start:
                     data += stream.read(_FILE_BYTES) if is_text(data) else b""
             except OSError:
                 continue
-            if is_text(data) and (room := room - len(data)) >= 0:
+            if not is_text(data):
+                continue
+            room -= len(data)
+            if room >= 0:
                 self.held[path] = self.change.contents.add(data, Version("file", files[path].st_mode & 0o777))
 
     def saw(self, path: str) -> None:
@@ -114,7 +118,7 @@ class Start:
     def bases(
         self, written: dict[str, Version], noticed: dict[str, "Notice"], command: Command
     ) -> dict[str, Version | None]:
-        """For files that an agent wrote."""
+        """For each file that an agent wrote, the version of the node's that it was made from."""
         node = self.change.node()
         notices = {path: noticed.get(path) or self.notice(node, path, command.began_ns) for path in written}
         doubtful = [path for path, notice in notices.items() if not notice.as_at_start]
@@ -125,7 +129,7 @@ class Start:
     def deleted_bases(
         self, seen_until: dict[str, int], noticed: dict[str, "Notice"], written: Collection[Version]
     ) -> dict[str, Version | None]:
-        """For paths that an agent deleted or moved. None: the operator made it afterwards, so it is not deleted."""
+        """The version that an agent deleted or moved at each path. None: the operator made the file afterwards."""
         node, bases = self.change.node(), dict[str, Version | None]()
         doubtful = {}
         for path, until in seen_until.items():
@@ -143,7 +147,8 @@ class Start:
         """Look at the node's version of a path that the agent has just written or deleted."""
         status = node.status(path)
         version = node.version(path, status)
-        if not (is_disposable := self.is_disposable(path)):
+        is_disposable = self.is_disposable(path)
+        if not is_disposable:
             self.change.contents.keep_text(version)
         # Whether a file has gone shows in its folder's time.
         changed = status or next(filter(None, map(node.status, (*folders_of(path), "."))))
@@ -165,7 +170,10 @@ class Start:
         return {path: version(path) for path in paths}
 
     def _choose(self, earlier: Version | None, notice: "Notice", written: Version, command: Command) -> Version | None:
-        """The later version only if the agent's has the operator's edit, which else would count as undone by it."""
+        """The base of a file that the operator saved during the session: the `earlier` version, or the one saved.
+
+        The saved one is chosen only if the agent's file has the operator's edit. Else landing would undo that edit.
+        """
         now, text = notice.version, self.change.contents.text
         saved_first = unchanged_since(notice.status, command.began_ns)
         # Nothing shows what a binary file was made from, but a program reads one anew each time.
@@ -179,11 +187,15 @@ class Start:
         return now if self._holds_edit(earlier, now, written, command.typed if saved_first else None) else earlier
 
     def _holds_edit(self, earlier: Version | None, now: Version, written: Version, typed: bytes | None = None) -> bool:
-        """`typed` is the command that wrote it, if that began after the operator had saved."""
+        """Whether `written` has the operator's edit from `earlier` to `now`.
+
+        `typed` is the command that wrote the file, if that command began after the operator had saved.
+        """
         text = self.change.contents.text
         if now.key == written.key:
             return True
-        old, new, own = text(earlier) if earlier and earlier != UNKNOWN else b"", text(now), text(written)
+        old = text(earlier) if earlier and earlier != UNKNOWN else b""
+        new, own = text(now), text(written)
         if old is None or not new or not own:
             return False
         return lines.holds_edit(old, new, own) or (typed is not None and lines.edits_further(old, new, own, typed))
@@ -191,6 +203,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Notice:
+    """What the node had at a path when the agent was first seen to write or delete it."""
+
     version: Version | None
     as_at_start: bool
     was_visible: bool  # it was saved before the agent wrote
@@ -199,7 +213,9 @@ class Notice:
 
 def _with_mode(version: Version | None, *others: Version | None) -> Version | None:
     """Git knows of a file's mode only whether it can be run. The rest is taken from the first other that agrees."""
-    for other in others if version and version.kind == "file" and version != UNKNOWN else ():
-        if version and other and other.kind == "file" and not (other.mode ^ version.mode) & stat.S_IXUSR:
+    if not version or version.kind != "file" or version == UNKNOWN:
+        return version
+    for other in others:
+        if other and other.kind == "file" and not (other.mode ^ version.mode) & stat.S_IXUSR:
             return version._replace(mode=other.mode)
     return version

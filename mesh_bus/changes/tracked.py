@@ -14,6 +14,12 @@ from mesh_bus.git.state import LINK, SUBMODULE, Entry
 _BLOB = "blob-"  # starts the key of a version that is too large to be fetched
 
 
+def git_mode(version: Version) -> str:
+    if version.kind == "link":
+        return LINK
+    return "100755" if version.mode & stat.S_IXUSR else "100644"
+
+
 class Tracked:
     """Knows only the paths that it is given, which are relative to the node."""
 
@@ -45,10 +51,11 @@ class Tracked:
         return [self.repo.prefix + path for path in self._paths]
 
     def is_encrypted(self, path: str) -> bool:
-        """Whether a filter may hide it. Of all filters only Git LFS is known not to."""
-        return self.conversions.get(path, "lfs") not in ("lfs", "set") and not self.conversions[
-            path
-        ].upper().startswith("UTF-")
+        """Whether a git filter may hide the file's content. Of all filters only Git LFS is known not to."""
+        conversion = self.conversions.get(path)
+        if conversion is None or conversion in ("lfs", "set"):
+            return False
+        return not conversion.upper().startswith("UTF-")  # an encoding, not a filter
 
     def version(self, path: str, entry: Entry, like: Version | None = None) -> Version:
         """`like` is what the entry probably is, which saves fetching it."""
@@ -95,13 +102,14 @@ class Tracked:
         # Git may take CRLF out on the way in without putting it back on the way out, or put in what the file lacks.
         if like and (on_disk := self.contents.text(like)) and (b"\r\n" in on_disk) != (b"\r\n" in data):
             other = data.replace(b"\r\n", b"\n") if b"\r\n" in data else data.replace(b"\n", b"\r\n")
-            self.contents.keep(same := self.contents.add(other, like))
+            same = self.contents.add(other, like)
+            self.contents.keep(same)
             return other if self._is_same(path, entry, same) else data
         return data
 
     def store(self, path: str, version: Version, was: Entry | None, *, stream: bool) -> Entry | Plain:
         """Give git a version. With `stream`, one that it would store byte for byte is left for the commit to take."""
-        mode = LINK if version.kind == "link" else "100755" if version.mode & stat.S_IXUSR else "100644"
+        mode = git_mode(version)
         if version.key.startswith(_BLOB):
             return Entry(mode, version.key.removeprefix(_BLOB))
         data = self.contents.data(version)
@@ -117,11 +125,12 @@ class Tracked:
             return Plain(mode, data)
         if not self.contents.file(version):
             self.contents.keep(version)
-        if not (file := self.contents.file(version)):
+        file = self.contents.file(version)
+        if not file:
             raise Moved(f"the content of {path} is gone")
         return Entry(mode, blobs.converted(self.repo.top, self.repo.prefix + path, file, write=True, as_is=as_is))
 
     def _has_crlf(self, entry: Entry) -> bool:
-        return blobs.size(self.repo.top, entry.blob) <= TEXT_BYTES and b"\r\n" in blobs.stored(
-            self.repo.top, entry.blob
-        )
+        if blobs.size(self.repo.top, entry.blob) > TEXT_BYTES:
+            return False
+        return b"\r\n" in blobs.stored(self.repo.top, entry.blob)

@@ -44,9 +44,12 @@ def plan_undo(change: Change, landed: Landing, number: int, entry: Progress) -> 
         if after and has_content(after) and change.contents.data(after) is None and not change.contents.file(after):
             raise MeshError(f"Nothing was undone, since the earlier content of {path} is no longer in {change.folder}.")
     undo = Landing(number, landed.prefix, state.branch(repo) if repo else "", undoes=landed.number)
-    undo.work, undo.disposable = with_folders(change, steps), disposable
-    undo.head, undo.mixed = commit.tip(repo.top) if repo else "", sorted(filter(node.is_folder, installed_in(changed)))
-    undo.steps, undo.edits = list(undo.work), _reversed(landed.made)
+    undo.work = with_folders(change, steps)
+    undo.steps = list(undo.work)
+    undo.disposable = disposable
+    undo.head = commit.tip(repo.top) if repo else ""
+    undo.mixed = sorted(filter(node.is_folder, installed_in(changed)))
+    undo.edits = _reversed(landed.made)
     if landed.no_commit:
         undo.no_commit = "the landing made none either"
     find_diaries(change, undo, View(change.root, change.folder, tuple(change.hidden)))

@@ -30,7 +30,7 @@ UNKNOWN = Version("file", 0, "unknown")  # a file was there, and nobody kept wha
 
 
 class Step(NamedTuple):
-    """None: there is nothing at the path."""
+    """What a change does at one path. A version of None means that nothing is there."""
 
     path: str
     before: Version | None
@@ -48,6 +48,11 @@ def has_content(version: Version | None) -> bool:
 def content_of(version: Version | None) -> Version | None:
     """A version as git sees it, to which a folder is nothing."""
     return version if has_content(version) else None
+
+
+def same_content(one: Version, other: Version) -> bool:
+    """Whether two versions differ at most in their modes."""
+    return one.kind == other.kind and one.key == other.key
 
 
 def is_folder(version: Version | None) -> bool:
@@ -69,8 +74,10 @@ def name_of(path: str) -> str:
 
 
 def unchanged_since(status: os.stat_result, moment_ns: int) -> bool:
-    """Some file systems count only whole seconds, or two."""
-    return status.st_ctime_ns + (_TICK if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000) < moment_ns
+    """Whether a file certainly last changed before a moment. Some file systems count only whole seconds, or two."""
+    counts_fractions = status.st_ctime_ns % 1_000_000_000 != 0
+    doubt = _TICK if counts_fractions else 2_000_000_000
+    return status.st_ctime_ns + doubt < moment_ns
 
 
 def is_text(data: bytes) -> bool:
@@ -106,7 +113,8 @@ class Contents:
         if not stat.S_ISREG(status.st_mode):
             return Version("other", mode)
         stamp = disk.stamp(status)
-        if not (key := self._keys.get(stamp)):
+        key = self._keys.get(stamp)
+        if not key:
             settled = unchanged_since(status, time.time_ns())
             try:
                 with opened(file) as stream:
@@ -133,7 +141,8 @@ class Contents:
             return self._memory[version.key]
         if version.size <= TEXT_BYTES and has_content(version) and (file := self.file(version)):
             with suppress(FileNotFoundError, PermissionError), opened(file) as stream:
-                if hashlib.sha256(data := stream.read(TEXT_BYTES)).hexdigest() == version.key:
+                data = stream.read(TEXT_BYTES)
+                if hashlib.sha256(data).hexdigest() == version.key:
                     return data
         return None
 
@@ -145,7 +154,8 @@ class Contents:
     def keep_text(self, version: Version | None) -> None:
         """Keep what a merge or a diff can use."""
         if version and version.key and not (self.folder / version.key).exists():
-            if (data := self.data(version) if version.kind == "link" else self.text(version)) is not None:
+            data = self.data(version) if version.kind == "link" else self.text(version)
+            if data is not None:
                 self._put(version, lambda draft: draft.write_bytes(data))
 
     def keep(self, version: Version) -> None:
@@ -169,14 +179,15 @@ class Contents:
 
     def take(self, file: Path) -> None:
         """Keep a file that has no other use, if possible without copying it."""
-        version = self.version(str(file), status := file.lstat())
+        status = file.lstat()
+        version = self.version(str(file), status)
         if version.kind == "link" or (status.st_nlink > 1 and os.access(file, os.R_OK)):  # it may yet be written to
             self.keep(version)
         elif not (self.folder / version.key).exists():
             self._put(version, lambda draft: link_or_copy(file, draft))
 
     def sync(self) -> None:
-        """Have all that was kept on the disk."""
+        """Flush to the disk every content that has been kept since the last call."""
         if self._unsynced:
             disk.sync([*(file for file in self._unsynced if os.access(file, os.R_OK)), self.folder])
             self._unsynced.clear()
@@ -194,7 +205,7 @@ class Contents:
 
 
 def copy(source: str | Path, target: str | Path) -> None:
-    """With its times, and without the overlay's attributes."""
+    """Copy a file with its mode and times but without an overlay's attributes, or a link as a link."""
     status = os.lstat(source)
     shutil.copyfile(source, target, follow_symlinks=False)
     if not stat.S_ISLNK(status.st_mode):
@@ -219,7 +230,7 @@ class Tree:
     def status(self, path: str) -> os.stat_result | None:
         folder = path.rpartition("/")[0]
         if folder not in self._folders:
-            if not (above := self.status(folder)) or not stat.S_ISDIR(above.st_mode):
+            if not self.is_folder(folder):
                 return None
             self._folders.add(folder)
         try:
@@ -229,12 +240,14 @@ class Tree:
 
     def version(self, path: str, status: os.stat_result | None = None) -> Version | None:
         with suppress(FileNotFoundError):
-            if status := status or self.status(path):
+            status = status or self.status(path)
+            if status:
                 return self.contents.version(f"{self.root}/{path}", status)
         return None
 
     def is_folder(self, path: str) -> bool:
-        return bool((status := self.status(path)) and stat.S_ISDIR(status.st_mode))
+        status = self.status(path)
+        return status is not None and stat.S_ISDIR(status.st_mode)
 
     def children(self, folder: str) -> list[str]:
         with suppress(FileNotFoundError, NotADirectoryError):

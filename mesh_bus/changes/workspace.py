@@ -127,7 +127,7 @@ class Workspace(Layered):
 
     @contextmanager
     def staged(self, typed: bytes = b"") -> Iterator[Stage]:
-        """For as long as a process runs. `typed` is its arguments and its input."""
+        """Provide a stage for as long as a process runs. `typed` is the process's arguments and input."""
         with self._lock:
             if not self._stage:
                 self.settle()
@@ -154,7 +154,8 @@ class Workspace(Layered):
     def settle(self) -> None:
         """Absorb the stage, or one that a crash left. No process may be running on it."""
         with self._lock:
-            stage, self._stage = self._stage or Stage.left_in(self.change, self.change.folder / "stage"), None
+            stage = self._stage or Stage.left_in(self.change, self.change.folder / "stage")
+            self._stage = None
             if stage:
                 stage.unmount()
                 try:
@@ -170,15 +171,18 @@ class Workspace(Layered):
     def watch(self, *, at_once: bool = False) -> bool:
         """Note the node's version of what processes have begun to write. Returns whether they have written too much."""
         with self._lock:
-            if (stage := self._stage) and (at_once or time.monotonic() >= self._next_watch):
-                began, now, size = time.monotonic(), time.time_ns(), self._size
+            stage = self._stage
+            if stage and (at_once or time.monotonic() >= self._next_watch):
+                began = time.monotonic()
+                now = time.time_ns()
+                size = self._size
                 node, bases = self.change.node(), self.change.facts.bases
                 for path, status, _ in stage.differences(at_rest=False):
                     if status is None:
                         self._notice_deletion(node, path)
-                    elif not stat.S_ISDIR(status.st_mode):
-                        size += status.st_size if path not in bases else 0
-                        if path not in bases and path not in self._noticed:
+                    elif not stat.S_ISDIR(status.st_mode) and path not in bases:
+                        size += status.st_size
+                        if path not in self._noticed:
                             self._noticed[path] = self.start.notice(node, path, self._watched)
                 self._watched = now if stage.overlay else stage.opened_ns  # a copy shows nothing newer than itself
                 self.too_large |= size > max(self.most_bytes, self._size)
@@ -188,10 +192,14 @@ class Workspace(Layered):
     def _notice_deletion(self, node: Tree, path: str) -> None:
         if path not in self._seen_until and not self.start.is_disposable(path):
             self._seen_until[path] = self._watched
-            for each, status in ((path, node.status(path)), *(node.walk(path) if node.is_folder(path) else ())):
+            deleted = [(path, node.status(path))]
+            if node.is_folder(path):
+                deleted += node.walk(path)
+            for each, status in deleted:
                 if status and each not in self._noticed and not unchanged_since(status, self.start.facts.time_ns):
                     self._noticed[each] = self.start.notice(node, each, self._watched)
 
     def _note_size(self, size: int) -> None:
         """A change that is already too large may still shrink."""
-        self.too_large, self._size = size > max(self.most_bytes, self._size), size
+        self.too_large = size > max(self.most_bytes, self._size)
+        self._size = size
