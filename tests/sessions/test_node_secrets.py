@@ -116,11 +116,11 @@ def test_a_traceback_in_the_log_has_no_key(mesh):
     program = """
 import os, pathlib, sys
 from loguru import logger
-from mesh_bus.bus import service_log
+from mesh_bus.daemon import log
 from mesh_bus.config.home import Home
 from mesh_bus.config.load import load
 (home := Home(pathlib.Path(sys.argv[1]))).make_run()
-service_log.start(load(home), quiet=False)
+log.start(load(home), quiet=False)
 try:
     raise ValueError(os.environ["MODEL_KEY"])
 except ValueError:
