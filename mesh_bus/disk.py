@@ -1,4 +1,4 @@
-"""Writing files so that they survive a crash, and locking folders."""
+"""Writing files so that they survive a crash, telling when they have changed, and walking and locking folders."""
 
 import errno
 import fcntl
@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _LANES = 8
-_DRAFT = re.compile(r"\.mesh-bus-(\d{1,7})-[0-9a-f]{12}\.tmp")
+_DRAFT = re.compile(r"\.mesh-bus-(?:(?P<pid>\d{1,7})-)?[0-9a-f]{12}\.tmp")  # earlier versions left out the pid
 # Dropbox and Nextcloud, Seafile, Syncthing, ownCloud.
 _CONFLICT = re.compile(
     r"\([^()]*(?:conflicted copy|case conflict|sfconflict )|\.sync-conflict-\d{8}|_conflict-\d{8}-\d{6}", re.IGNORECASE
@@ -61,38 +62,105 @@ def overlap(work: Callable[[T], object], items: list[T]) -> None:
         list(pool.map(lambda lane: [work(item) for item in items[lane::_LANES]], range(_LANES)))
 
 
-def replace(file: Path, data: bytes, *, durable: bool = False) -> None:
-    """Write a file that others may be reading: they see the old bytes or the new. It keeps its permissions."""
-    draft = file.with_name(_draft_name())
+@contextmanager
+def replacing(file: Path, *, drafts: Path | None = None, dir_fd: int | None = None) -> Iterator[Path]:
+    """Yield a free name for a draft, and rename the draft to `file` once the block has made it.
+
+    If the block fails, the draft is deleted and `file` stays as it was. The draft lies beside `file`, or in the
+    folder `drafts`. With `dir_fd`, both paths are relative to that open folder.
+    """
+    # The pid tells a draft that a crash left from one that is being written.
+    draft = (drafts or file.parent) / f".mesh-bus-{os.getpid()}-{os.urandom(6).hex()}.tmp"
     try:
+        yield draft
+        os.replace(draft, file, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=dir_fd)
+
+
+def replace(file: Path, data: bytes, *, durable: bool = False) -> None:
+    """Write a file that others may be reading: they see the old bytes or the new. The file keeps its permissions."""
+    with replacing(file) as draft:
         write(draft, data)
         with suppress(FileNotFoundError):
             shutil.copymode(file, draft)
         if durable:
             sync([draft])
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
-def _draft_name() -> str:
-    """It names its process, so that a draft which a crash left can be told from one that is being written."""
-    return f".mesh-bus-{os.getpid()}-{os.urandom(6).hex()}.tmp"
+def replace_private(file: Path, data: bytes) -> None:
+    """Like `replace`, for a secret: at no moment can anyone but the file's owner read it."""
+    with replacing(file) as draft:
+        draft.touch(0o600)
+        write(draft, data)
+
+
+def is_draft(path: str) -> bool:
+    """Whether a path is named like a draft of `replacing`, which a crash may have left."""
+    return path.endswith(".tmp") and bool(_DRAFT.fullmatch(path.rpartition("/")[2]))
 
 
 def sweep_drafts(folder: str | Path) -> None:
     """Delete the drafts of processes that have died."""
     with suppress(OSError):
-        for draft in filter(None, map(_DRAFT.fullmatch, os.listdir(folder))):
-            try:
-                os.kill(int(draft[1]), 0)
-            except ProcessLookupError:
-                os.unlink(f"{folder}/{draft[0]}")
+        for name in os.listdir(folder):
+            draft = _DRAFT.fullmatch(name)
+            if draft and draft["pid"]:
+                try:
+                    os.kill(int(draft["pid"]), 0)
+                except ProcessLookupError:
+                    os.unlink(f"{folder}/{name}")
 
 
 def stamp(status: os.stat_result) -> str:
     """Changes whenever the file does, unless that is within one tick of the file system's clock."""
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def stamp_of(path: str | Path) -> str:
+    """The stamp of the file that a path leads to, through any link. Empty if there is none."""
+    try:
+        return stamp(os.stat(path))
+    except OSError:
+        return ""
+
+
+def walk(
+    root: str | Path,
+    start: str = "",
+    *,
+    skip: Callable[[str], bool] = lambda path: False,
+    passed_over: tuple[type[OSError], ...] = (OSError,),
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything below the folder `start` of `root`, with its path from `root`. No link below `start` is followed.
+
+    A folder is yielded before it is opened, so the caller can still unlock it. A path that `skip` accepts is left
+    out with all that it holds, and so is the content of a folder whose listing raises one of `passed_over`.
+    """
+    ahead = [start]
+    while ahead:
+        folder = ahead.pop()
+        with suppress(*passed_over), os.scandir(f"{root}/{folder}") as entries:
+            for entry in entries:
+                path = f"{folder}/{entry.name}" if folder else entry.name
+                if not skip(path):
+                    yield path, entry
+                    if entry.is_dir(follow_symlinks=False) and _is_still_a_folder(entry):
+                        ahead.append(path)
+
+
+def _is_still_a_folder(entry: os.DirEntry[str]) -> bool:
+    """A link may have taken the folder's place since it was listed."""
+    try:
+        return stat.S_ISDIR(entry.stat(follow_symlinks=False).st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def files_below(folder: str | Path) -> list[os.DirEntry[str]]:
+    """All but the folders, at any depth. A link counts as a file."""
+    return [entry for _, entry in walk(folder) if not entry.is_dir(follow_symlinks=False)]
 
 
 def is_conflict_copy(name: str) -> bool:
