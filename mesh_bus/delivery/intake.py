@@ -3,6 +3,7 @@
 import os
 from datetime import datetime
 
+from mesh_bus import disk
 from mesh_bus.delivery import archive, duplicates, post, receive, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.folders import Folder
@@ -144,11 +145,11 @@ class Intake:
     def _in_archive(self, folder: Folder, record: Record) -> str | None:
         """The file itself, or one with a like name and the same subject that was written since the memo came."""
         if folder.archive not in self._archives:
-            self._archives[folder.archive] = _entries(folder.archive)
-        inode, stem = record.file.stamp.partition("-")[0], record.name[:-3]
+            self._archives[folder.archive] = disk.files_below(folder.archive)
+        inode, stem = files.inode_in(record.file.stamp), record.name[:-3]
         arrived = datetime.fromisoformat(record.since).timestamp() - _CLOCK_SLACK
         for entry in self._archives[folder.archive]:
-            if stem not in entry.name and str(entry.inode()) != inode:
+            if stem not in entry.name and entry.inode() != inode:
                 continue
             if files.stamp(entry.path) == record.file.stamp:
                 return entry.path
@@ -195,12 +196,3 @@ def _open_actions(data: bytes) -> int:
         return sum(not action.ticked for action in actions(parse(data).text))
     except Unreadable:
         return 0
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    """The files in a folder and below it."""
-    try:
-        entries = list(os.scandir(folder))
-    except OSError:
-        return []
-    return [file for e in entries for file in (_entries(e.path) if e.is_dir(follow_symlinks=False) else [e])]

@@ -117,7 +117,7 @@ def _ended(bus: Bus, record: Record, session: str, outcome: Outcome, edited: byt
 def _file_is_unchanged(bus: Bus, record: Record) -> bool:
     """Whether nobody has edited or moved the memo during its session. Touching it does not count."""
     try:
-        data, stamp = files.read(record.file.path, int(record.file.stamp.split("-")[1]))
+        data, stamp = files.read(record.file.path, files.size_in(record.file.stamp))
     except (Unreadable, files.Incomplete):
         return False
     if sha_of(data) != record.file.sha:

@@ -152,7 +152,7 @@ def _stamp_if_unchanged(record: Record) -> str:
     """A file that was only touched must not stay behind and be sent a second time."""
     if files.stamp(record.file.path) != record.file.stamp:
         with suppress(Unreadable, files.Incomplete):
-            data, stamp = files.read(record.file.path, int(record.file.stamp.split("-")[1]))
+            data, stamp = files.read(record.file.path, files.size_in(record.file.stamp))
             if sha_of(data) == record.file.sha:
                 return stamp
     return record.file.stamp

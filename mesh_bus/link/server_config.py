@@ -7,7 +7,6 @@ each other one a subject with that host's name, which is how a message proves wh
 
 import ipaddress
 import json
-import os
 import secrets
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
@@ -45,7 +44,7 @@ def write(config: Config, folder: Path, addresses: Collection[str], more_hosts: 
     hosts = sorted({link.host, *config.registry.hosts, *more_hosts})
     names = sorted({link.address, *map(str.lower, addresses)})
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _write_private(earlier, json.dumps({"addresses": sorted(addresses), "hosts": sorted(more_hosts)}).encode())
+    disk.replace_private(earlier, json.dumps({"addresses": sorted(addresses), "hosts": sorted(more_hosts)}).encode())
     renewed = _certify(folder, names)
     listen = link.address if all(map(is_loopback, names)) else "0.0.0.0"
     settings = {
@@ -58,7 +57,7 @@ def write(config: Config, folder: Path, addresses: Collection[str], more_hosts: 
         "accounts": {_account(host): _mailbox(host, hosts, _password(folder, host)) for host in hosts},
     }
     lines = (f"{key}: {json.dumps(value, indent=2, ensure_ascii=False)}\n" for key, value in settings.items())
-    _write_private(folder / "server.conf", f"# Written by `mesh-bus link config`.\n{''.join(lines)}".encode())
+    disk.replace_private(folder / "server.conf", f"# Written by `mesh-bus link config`.\n{''.join(lines)}".encode())
     disk.replace(config.home.root / CERTIFICATE, (folder / CERTIFICATE).read_bytes())
     return {
         "config": str(folder / "server.conf"),
@@ -91,17 +90,10 @@ def _mailbox(host: str, hosts: list[str], password: str) -> dict[str, object]:
     }
 
 
-def _write_private(file: Path, data: bytes) -> None:
-    draft = file.with_name(f".{os.urandom(6).hex()}.tmp")
-    draft.touch(0o600)
-    disk.write(draft, data)
-    draft.replace(file)
-
-
 def _password(folder: Path, host: str) -> str:
     file = folder / f"{host}.password"
     if not file.exists() or not file.read_text().strip():
-        _write_private(file, f"{secrets.token_hex(24)}\n".encode())
+        disk.replace_private(file, f"{secrets.token_hex(24)}\n".encode())
     return file.read_text().strip()
 
 
@@ -134,6 +126,6 @@ def _certify(folder: Path, addresses: list[str]) -> bool:
     )
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    _write_private(folder / "link.key", secret)
+    disk.replace_private(folder / "link.key", secret)
     disk.replace(file, certificate.public_bytes(pem))
     return True

@@ -16,11 +16,10 @@ from mesh_bus.config.schema import did_you_mean
 from mesh_bus.config.tools import Implementation, Tier, Tool
 from mesh_bus.errors import MeshError, Refused
 from mesh_bus.sandbox import processes, spawn
-from mesh_bus.sandbox.streams import KEPT, Ends
+from mesh_bus.sandbox.streams import Ends
 from mesh_bus.sandbox.view import View
-from mesh_bus.secrets import of_environment
 from mesh_bus.sessions import tool_code
-from mesh_bus.sessions.secrets import scrub
+from mesh_bus.sessions.secrets import scrub_tool_output
 from mesh_bus.text import one_line
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 _START_SECONDS = 60
 _LONGEST_NAME = 64  # what providers accept
 _STRICTNESS = get_args(Tier).index
-_GAP = r"\n\[\.\.\. \d+ bytes left out \.\.\.\]\n"
 
 
 class Ran(NamedTuple):
@@ -280,19 +278,7 @@ class GrantedTools:
     # Secrets.
 
     def _hide(self, text: str) -> str:
-        """Without the secrets of any tool, since one tool may read another's log."""
-        names = {
-            name
-            for tool in self._config.mesh.tools.values()
-            for implementation in tool.candidates
-            for name in implementation.env
-        }
-        secrets = of_environment(os.environ, names, shortest=1)
-        text = secrets.hide(text)
-        if names and (gap := re.search(_GAP, text)):  # the cut may have gone through one
-            reach = min(secrets.longest, KEPT)
-            text = text[: max(gap.start() - reach, 0)] + gap[0] + text[gap.end() + reach :]
-        return scrub(self._config.mesh, text)
+        return scrub_tool_output(self._config.mesh, text)
 
     def _hide_within(self, value: Any) -> Any:
         if isinstance(value, dict):
