@@ -4,13 +4,19 @@ BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt $(shell find nodes routing adapters config -type f)
 INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test quick golden lint bench
 
 demo: .venv/run.stamp
 	$(BIN)/mesh-bus demo $(if $(MODEL),--model $(MODEL))
 
 test: .venv/dev.stamp
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+
+quick: .venv/dev.stamp
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+golden: .venv/dev.stamp
+	MESH_BUS_WRITE_GOLDEN=1 $(BIN)/pytest -q tests/daemon/test_golden.py tests/journal/test_reference.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

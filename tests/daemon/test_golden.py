@@ -1,6 +1,6 @@
 """A long scenario writes the very journal that fixtures/golden.jsonl has. The loop is turned by hand, on a set clock.
 
-When a change of behaviour is meant, `MESH_BUS_WRITE_GOLDEN=1 pytest` on this file writes it anew. Read its diff.
+When a change of behaviour is meant, `make golden` writes it anew. Read its diff.
 """
 
 import json

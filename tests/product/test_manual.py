@@ -17,7 +17,7 @@ from mesh_bus.config.registry import parse_registry
 from mesh_bus.text import slug
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -76,3 +76,9 @@ def test_commands_parse_examples_load_and_links_resolve(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [slug(re.sub(r"['.]", "", heading)) for heading in headings], anchor
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md", "docs/reliability.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    for path in re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / page).read_text()):
+        assert any((ROOT / folder / path).exists() for folder in ("", "mesh_bus", "tests")), path
