@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mesh_bus.config.agents import Price
 from mesh_bus.config.home import Home
@@ -20,6 +20,27 @@ class ToolSpec:
     name: str
     description: str
     parameters: Mapping[str, Any]  # JSON Schema
+
+
+class Image(NamedTuple):
+    media_type: str  # such as image/png
+    data: bytes
+
+
+class Illustrated(str):
+    """A tool's result that has images besides its text."""
+
+    images: Sequence[Image] = ()
+
+    @classmethod
+    def of(cls, text: str, images: Sequence[Image]) -> "Illustrated":
+        result = cls(text)
+        result.images = images
+        return result
+
+
+def images_of(result: str) -> Sequence[Image]:
+    return result.images if isinstance(result, Illustrated) else ()
 
 
 @dataclass(frozen=True)

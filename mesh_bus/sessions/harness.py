@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from mesh_bus.adapters import agents
-from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
+from mesh_bus.adapters.contract import Cut, Failed, Illustrated, ToolSpec, Unavailable, Usage, images_of
 from mesh_bus.adapters.models import Models
 from mesh_bus.changes import origins
 from mesh_bus.config.agents import Price
@@ -95,9 +95,9 @@ class Harness(Session):
             result = f"Error: {error}"
         except (OSError, ValueError) as error:
             result = f"Error: {getattr(error, 'strerror', None) or error}. Mend the arguments, or try another way."
-        result = self.scrub(result)
-        self.note("result", tool=name, result=result)
-        return result
+        text = self.scrub(result)
+        self.note("result", tool=name, result=text)
+        return Illustrated.of(text, images_of(result))
 
     def _call(self, name: str, arguments: Mapping[str, Any]) -> str:
         if self.ended:
