@@ -33,6 +33,7 @@ class _Job:
     done: threading.Event = field(default_factory=threading.Event)
     has_failed: bool = False
     leaves_debts: bool = False  # the node is still owed something
+    error: Exception | None = None  # what the loop has to deal with, such as a full disk
 
 
 class Jobs:
@@ -41,7 +42,7 @@ class Jobs:
         self.models = Models()
         self.busy: dict[str, _Job] = {}
         self.is_delayed = False  # something waits for what sends no event
-        self.awaits_git = False
+        self.awaits_git: list[str] = []  # the nodes with queues whose git has not answered yet
         self._git = GitQuestions(partial(repos.ask_git, bus), wake, once=once)
         self._retry_at: dict[str, float] = {}  # by node
         self._failed: set[str | None] = set()  # the memos of the jobs that failed last time
@@ -60,14 +61,19 @@ class Jobs:
             jobs += self._choose_sessions(turns, free, taken={job.node for job in jobs})
             self.is_delayed |= turns.is_delayed
         for job in jobs:  # only now, when the journal has them
-            self.busy[job.node] = job
-            threading.Thread(target=self._do, args=(job,), name=f"node {job.node}", daemon=True).start()
+            self._start(job, self._do)
         if not self.busy:
             self.models.retire_if_idle()
+
+    def _start(self, job: _Job, do: Callable[[_Job], None]) -> None:
+        self.busy[job.node] = job
+        threading.Thread(target=do, args=(job,), name=f"node {job.node}", daemon=True).start()
 
     def _clear_away(self, now: float) -> None:
         for job in [job for job in self.busy.values() if job.done.is_set()]:
             del self.busy[job.node]
+            if job.error:
+                raise job.error
             if job.leaves_debts:
                 self._retry_at[job.node] = float("inf") if self.once else now + _RETRY
             (self._failed.add if job.has_failed else self._failed.discard)(job.memo)
@@ -82,7 +88,7 @@ class Jobs:
                     job.stop.set()  # the checks of a landing or a push run again once the node is resumed
         for session, facts in running.items():
             if facts["node"] not in self.busy:
-                settle_cut_off(self.bus, session, Ending("interrupted", "A crash cut its session off"))
+                self._start(_Job(facts["node"], facts["memo"]), partial(self._settle_orphan, session))
             elif facts["stop"]:
                 self.busy[facts["node"]].stop.set()
 
@@ -93,9 +99,13 @@ class Jobs:
         ]
 
     def _ask_git(self, nodes: list[str]) -> dict[str, NodeRepo]:
-        answers = self._git.answers(nodes)
-        self.awaits_git = len(answers) < len(nodes)
-        return {node: NodeRepo.failed(each) if isinstance(each, GitError) else each for node, each in answers.items()}
+        answers = {node: self._git.answer(node) for node in nodes}
+        self.awaits_git = [node for node, answer in answers.items() if answer is None]
+        return {
+            node: NodeRepo.failed(answer) if isinstance(answer, GitError) else answer
+            for node, answer in answers.items()
+            if answer is not None
+        }
 
     def _choose_upkeep(self, now: float, turns: Turns, free: dict[str, NodeRepo]) -> list[_Job]:
         """Land what is finished, write lessons, and try again the landings, commits and pushes that are owed."""
@@ -126,6 +136,10 @@ class Jobs:
         landing = {node for node, _, _ in bus.totals.landings.values()}
         wanted = with_work - taken - landing
         ready = {node: repo for node, repo in free.items() if node in wanted and not bus.totals.is_paused(node)}
+        expected = [node for node in self.awaits_git if node in wanted and self._git.may_answer_soon(node)]
+        if ready and expected and not turns.leash.has_room(*ready, *expected):
+            self.is_delayed = True  # the slow node may have the more urgent memo
+            return []
         return [_Job(each.node.name, each.memo, each) for each in pipeline.admit(bus, turns, ready)]
 
     def _do(self, job: _Job) -> None:
@@ -137,6 +151,15 @@ class Jobs:
             is_a_bug = not isinstance(error, MeshError)
             message = "A session could not be settled, and will be taken for interrupted: {}"
             logger.opt(exception=is_a_bug).error(message, error)
+        finally:
+            job.done.set()
+            self.wake()
+
+    def _settle_orphan(self, session: str, job: _Job) -> None:
+        try:
+            settle_cut_off(self.bus, session, Ending("interrupted", "A crash cut its session off"))
+        except Exception as error:
+            job.error = error
         finally:
             job.done.set()
             self.wake()

@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 from loguru import logger
 
@@ -14,7 +13,7 @@ from mesh_bus.daemon.watcher import Notice, Tell, Watcher
 from mesh_bus.delivery import folders, moves, tracked
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.intake import Intake
-from mesh_bus.errors import MeshError
+from mesh_bus.errors import GitError, MeshError
 from mesh_bus.memos import files
 from mesh_bus.operations.questions import Questions
 
@@ -30,6 +29,7 @@ class PendingFiles:
         self.due: dict[str, bool] = {}  # paths to look at now, and whether each was renamed in
         self.later: dict[str, tuple[float, files.Incomplete]] = {}
         self.absent: set[str] = set()  # nodes whose folders cannot be used
+        self._for_git: dict[str, bool] = {}  # as `due`, but their nodes' git has not answered yet
         self._again: set[str] = set()
         self._git = GitQuestions(partial(tracked.ask_git, bus), lambda: tell(Notice("")), once=once)
 
@@ -43,7 +43,7 @@ class PendingFiles:
 
     def settling(self) -> bool:
         """Whether any file will be readable in a moment. One that somebody has open may never be."""
-        return bool(self.due) or any(not wait.is_open for _, wait in self.later.values())
+        return bool(self.due or self._for_git) or any(not wait.is_open for _, wait in self.later.values())
 
     def look(self, now: float) -> bool:
         """Look at a batch of files, memos and answers alike. Returns whether any was in questions/."""
@@ -52,13 +52,13 @@ class PendingFiles:
             del self.later[path]
             self.due.setdefault(path, False)
             self._again.add(path)
-        if not self.due:
+        if self._for_git:  # they keep their turn
+            self.due, self._for_git = self._for_git | self.due, {}
+        batch, git_failures = self._next_batch()
+        if not batch:
             return False
-        batch = list(islice(self.due, BATCH))
-        memo_files = (self.questions.memo_file(path) if self.questions.has(path) else path for path in batch)
-        from_git = self._git.answers(tracked.nodes_to_ask(self.bus, memo_files))
         with self.bus.transaction():
-            intake = Intake(self.bus, from_git)
+            intake = Intake(self.bus, git_failures)
             for path in batch:
                 at_once, again = self.due.pop(path), path in self._again
                 self._again.discard(path)
@@ -74,6 +74,24 @@ class PendingFiles:
                     logger.error("{} could not be taken, and will be tried again: {}", path, error)
                     self.later[path] = now + _AFTER_A_FAILURE, files.Incomplete(0, is_open=True)
         return answers
+
+    def _next_batch(self) -> tuple[list[str], tracked.Failures]:
+        """The first files that are due. Those whose git is slow are set aside until it answers."""
+        batch: list[str] = []
+        answers: dict[str, frozenset[str] | GitError | None] = {}
+        for path in self.due:
+            node = tracked.node_to_ask(self.bus, self.questions.memo_file(path) if self.questions.has(path) else path)
+            if node and node not in answers:
+                answers[node] = self._git.answer(node)
+            if node and answers[node] is None:
+                self._for_git[path] = self.due[path]
+                continue
+            batch.append(path)
+            if len(batch) == BATCH:
+                break
+        for path in self._for_git:
+            del self.due[path]
+        return batch, {node: answer for node, answer in answers.items() if isinstance(answer, GitError)}
 
     def watch(self, others: set[str], *, anew: bool) -> bool:
         """Watch every folder that can be used, and `others`. Returns whether all of them are watched."""

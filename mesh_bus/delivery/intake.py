@@ -4,11 +4,10 @@ import os
 from datetime import datetime
 
 from mesh_bus import disk
-from mesh_bus.delivery import archive, duplicates, post, receive, transitions
+from mesh_bus.delivery import archive, duplicates, post, receive, tracked, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.folders import Folder
 from mesh_bus.delivery.receive import Unrouted
-from mesh_bus.delivery.tracked import Tracked
 from mesh_bus.errors import GitError, Unreadable
 from mesh_bus.journal import events, holds
 from mesh_bus.journal.line import ABSENT
@@ -26,9 +25,9 @@ _CLOCK_SLACK = 0.05  # seconds by which the kernel's file times may trail the cl
 class Intake:
     """Reads files within one transaction, for which it remembers the archives that it has listed."""
 
-    def __init__(self, bus: Bus, tracked: Tracked) -> None:
+    def __init__(self, bus: Bus, git_failures: tracked.Failures) -> None:
         self.bus = bus
-        self._tracked = tracked
+        self._git_failures = git_failures
         self._moving = {move.get(key) for move in bus.totals.moves for key in ("remove", "to")}
         self._archives: dict[str, list[os.DirEntry[str]]] = {}
 
@@ -68,13 +67,13 @@ class Intake:
         self, folder: Folder, path: str, stamp: str, record: Record | None, *, at_once: bool
     ) -> Unrouted | None:
         bus, node = self.bus, folder.origin.node
-        if node and self._tracked.get(node) is None:
-            raise Incomplete(files.QUIET)
         content: bytes | Unreadable
         try:
             content, stamp = files.read(path, bus.byte_limit(node), at_once=at_once)
         except Unreadable as error:
             content = error
+        # Only now, so that git's answer is no older than the bytes.
+        from_git = self._why_git_may_have_brought(folder, path)
         sha = sha_of(content) if isinstance(content, bytes) else ""
         record = record or self._renamed_from(stamp, sha)
         if record and record.away:
@@ -86,7 +85,7 @@ class Intake:
             record = None
 
         if record is None:
-            unasked = self._why_never_unasked(folder, path, sha) or ABSENT
+            unasked = self._why_never_unasked(folder, path, sha) or from_git or ABSENT
             received = events.Received(place=folder.origin.place, origin=node, path=path, stamp=stamp, unasked=unasked)
             return receive.new(bus, receive.new_id(), received, content)
         if sha and sha == record.file.sha:
@@ -94,7 +93,7 @@ class Intake:
         is_same_file = (record.file.path, record.file.stamp) == (path, stamp)
         if not sha and is_same_file and holds.unreadable in record.holds:
             return None
-        unasked = record.leash.unasked or self._why_never_unasked(folder, path, "")
+        unasked = record.leash.unasked or self._why_never_unasked(folder, path, "") or from_git
         return receive.edit(bus, record, events.Edited(path=path, stamp=stamp, unasked=unasked), content)
 
     def _renamed_from(self, stamp: str, sha: str) -> Record | None:
@@ -124,10 +123,15 @@ class Intake:
             return f"It is backlog: it was in {node} before the bus could run anything there"
         if sha and place == "incoming" and (why := duplicates.finished_before(self.bus, node, sha)):
             return why
-        tracked = self._tracked[node]
-        if isinstance(tracked, GitError):
-            return f"A pull or a checkout may have brought it, and git could not tell ({one_line(str(tracked))})"
-        if tracked and f"memos/{place}/{os.path.basename(path)}" in tracked:
+        return ""
+
+    def _why_git_may_have_brought(self, folder: Folder, path: str) -> str:
+        if not folder.origin.node:
+            return ""
+        answer = tracked.recall(self.bus, folder.origin.node, self._git_failures)
+        if isinstance(answer, GitError):
+            return f"A pull or a checkout may have brought it, and git could not tell ({one_line(str(answer))})"
+        if f"memos/{folder.origin.place}/{os.path.basename(path)}" in answer:
             return "Git tracks it, so a pull or a checkout may have brought it"
         return ""
 

@@ -42,7 +42,7 @@ def hold_everything(
     remedy = "Look through `mesh-bus list`, approve or reject each memo, and then `mesh-bus resume`"
     problem = f"{cause}. So the mesh is paused, and each open memo needs an approval. {remedy}."
     bus.store.record(events.Paused(by="mesh-bus", problem=problem))
-    inbox, intake = str(bus.config.inbox), Intake(bus, tracked={})
+    inbox, intake = str(bus.config.inbox), Intake(bus, git_failures={})
     for name in filter(files.is_memo, folders.names_in(inbox)):
         with suppress(files.Incomplete):
             intake.catch_up(f"{inbox}/{name}", again=False)

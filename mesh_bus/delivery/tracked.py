@@ -1,44 +1,53 @@
 """Which memos a node's git tracks. A pull or a checkout may have brought such a memo, so it never runs unasked.
 
-Git is asked before a transaction, and its answers are handed to the `Intake`.
+Git is asked before a transaction. Its answer is remembered while the repo's index is unchanged, and inside the
+transaction only that memory is used. So an answer that a checkout has overtaken is never believed.
 """
 
 from collections.abc import Iterable, Mapping
 
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import GitError
+from mesh_bus.git.forbidden import GitForbidden
 from mesh_bus.git.repo import checkout_running, tracked_memos
 from mesh_bus.memos import files
 
-# By node. A node that is absent, or has None, is one whose files have to wait.
-Tracked = Mapping[str, frozenset[str] | GitError | None]
+Failures = Mapping[str, GitError]  # by node: why its git could not tell
 
 
-def nodes_to_ask(bus: Bus, paths: Iterable[str]) -> list[str]:
-    """The nodes in which any of these files is new or has changed."""
-    nodes: dict[str, None] = {}
-    for path in paths:
-        folder = bus.folder_of(path)
-        node = folder.origin.node if folder else None
-        if node and node not in nodes:
-            record, stamp = bus.ledger.by_path.get(path), files.stamp(path)
-            if stamp and not (record and record.has_read(stamp)):
-                nodes[node] = None
-    return list(nodes)
+def node_to_ask(bus: Bus, path: str) -> str | None:
+    """The node that a file lies in, if the file is new or has changed."""
+    folder = bus.folder_of(path)
+    if not folder or not folder.origin.node:
+        return None
+    record, stamp = bus.ledger.by_path.get(path), files.stamp(path)
+    return folder.origin.node if stamp and not (record and record.has_read(stamp)) else None
 
 
-def ask_git(bus: Bus, node: str) -> frozenset[str] | None:
-    """None while git is at work in the node: it writes the files first and its index last."""
-    root = bus.config.registry.nodes[node].path
-    return None if checkout_running(root) else tracked_memos(root)
+def ask_git(bus: Bus, node: str) -> frozenset[str]:
+    return tracked_memos(bus.config.registry.nodes[node].path)
 
 
-def for_paths(bus: Bus, paths: Iterable[str]) -> Tracked:
+def ask_about(bus: Bus, paths: Iterable[str]) -> Failures:
     """For a command, which can wait for git however long it takes."""
-    answers: dict[str, frozenset[str] | GitError | None] = {}
-    for node in nodes_to_ask(bus, paths):
+    failures = {}
+    for node in {node for path in paths if (node := node_to_ask(bus, path))}:
         try:
-            answers[node] = ask_git(bus, node)
+            ask_git(bus, node)
         except GitError as error:
-            answers[node] = error
-    return answers
+            failures[node] = error
+    return failures
+
+
+def recall(bus: Bus, node: str, failures: Failures) -> frozenset[str] | GitError:
+    """Inside a transaction. Raises Incomplete if git has to be asked again, or is writing files before its index."""
+    if checkout_running(bus.config.registry.nodes[node].path):
+        raise files.Incomplete(files.QUIET)
+    try:
+        return ask_git(bus, node)
+    except GitError as error:
+        return error
+    except GitForbidden:
+        if node in failures:
+            return failures[node]
+        raise files.Incomplete(files.QUIET) from None

@@ -28,7 +28,7 @@ def due(bus: Bus) -> dict[str, str]:
 def ask_git(bus: Bus, node: str) -> Unedited:
     """Call it before the transaction in which lessons are written."""
     with bus.store.lock:  # first, since a commit that is owed now may be made while git is asked
-        found = [owed["files"].get(lessons.FILE) for name, owed, _ in bus.totals.commits.values() if name == node]
+        found = _owed(bus, node)
     try:
         change = _no_change(bus, node)
         repo = find_repo(change.root, change.hidden)
@@ -38,19 +38,23 @@ def ask_git(bus: Bus, node: str) -> Unedited:
         return error
 
 
+def _owed(bus: Bus, node: str) -> list[str | None]:
+    return [owed["files"].get(lessons.FILE) for name, owed, _ in bus.totals.commits.values() if name == node]
+
+
 def write_lessons(bus: Bus, node: str, unedited: Unedited) -> None:
     """Write the lessons that are due in a node. It runs inside a transaction."""
     for memo in [memo for memo, name in due(bus).items() if name == node]:
         try:
             if isinstance(unedited, Exception):
                 raise unedited
-            unedited = _write(bus, memo, node, unedited)
+            _write(bus, memo, node, [*unedited, *_owed(bus, node)])
         except (OSError, MeshError) as error:
             bus.store.record(events.LessonFailed(problem=f"{lessons.FILE} could not be written: {error}"), memo, node)
 
 
-def _write(bus: Bus, memo: str, node: str, unedited: list[str | None]) -> list[str | None]:
-    """The file is committed too, unless it has edits of the operator's own. Returns the versions without any."""
+def _write(bus: Bus, memo: str, node: str, unedited: list[str | None]) -> None:
+    """The file is committed too, unless it has edits of the operator's own."""
     change = _no_change(bus, node)
     is_ours = fingerprint(change, lessons.FILE) in unedited
     _, sha = bus.totals.lessons[memo]
@@ -59,7 +63,6 @@ def _write(bus: Bus, memo: str, node: str, unedited: list[str | None]) -> list[s
     written = fingerprint(change, lessons.FILE)
     commit = Commit(files={lessons.FILE: written}, memo_paths=[], message=f"Record a lesson\n\nMesh-Bus-Memo: {memo}\n")
     bus.store.record(events.LessonRecorded(commit=commit if is_ours else ABSENT), memo, node)
-    return [*unedited, written] if is_ours else unedited
 
 
 def _no_change(bus: Bus, node: str) -> Change:

@@ -99,10 +99,13 @@ class Leash:
         price = self.bus.config.mesh.agents[self.agent_for(node) or ""].price
         return price is not None and not (price.input or price.output)
 
-    def has_room(self, node: str) -> bool:
-        running = {session["node"]: 1 for session in self.bus.totals.running.values()}
-        caps = ((scope, scope.concurrent_sessions) for scope in self.bus.config.scopes(node))
-        return all(cap is None or within(scope, running) < cap for scope, cap in caps)
+    def has_room(self, *nodes: str) -> bool:
+        """Whether a session could start in each of these nodes."""
+        running = {session["node"]: 1 for session in self.bus.totals.running.values()} | dict.fromkeys(nodes, 1)
+        scopes = (scope for node in nodes for scope in self.bus.config.scopes(node))
+        return all(
+            scope.concurrent_sessions is None or within(scope, running) <= scope.concurrent_sessions for scope in scopes
+        )
 
     def thread_is_full(self, record: Record, node: str) -> Hold | None:
         if len(record.progress.sessions) < record.leash.extra_sessions:

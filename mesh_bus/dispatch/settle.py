@@ -152,7 +152,7 @@ def _set_back(bus: Bus, record: Record, agent: str, outcome: Outcome) -> None:
     ending = outcome.ending
     paths = outcome.aside.files if outcome.aside else sorted(outcome.in_place or ())
     changed = f"it changed {some(paths, 10) or 'no files'}"
-    cause = ending.detail.rstrip(".")  # it may be an error's message, or an agent's own words
+    cause = ending.detail.rstrip().rstrip(".")  # it may be an error's message, or an agent's own words
     task = bus.config.task(record.headers.type)
     if ending.kind == "deferred" or (ending.kind == "interrupted" and task and task.idempotent):
         held = holds.NONE

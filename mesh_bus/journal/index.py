@@ -10,18 +10,19 @@ from mesh_bus.journal.record import Record
 from mesh_bus.journal.totals import Totals
 from mesh_bus.journal.values import CLOSED
 
-_VERSION = 2  # of how records are stored. A cache of another version is made anew
+_VERSION = 3  # of how records are stored. A cache of another version is made anew
+# The tables are not named as in format 1, whose code would refill them and leave the version as it is.
 _SCHEMA = f"""
 begin;
-drop table if exists checkpoint;
-drop table if exists memos;
+drop table if exists saved;
+drop table if exists records;
 drop table if exists finished;
-create table checkpoint (one integer primary key, position text, totals text);
-create table memos (id text primary key, closed int, early int, thread text, record text);
+create table saved (one integer primary key, position text, totals text);
+create table records (id text primary key, closed int, early int, thread text, record text);
 create table finished (key text primary key) without rowid;
-create index open on memos (closed) where not closed;
-create index early on memos (early) where early;
-create index thread on memos (thread);
+create index open on records (closed) where not closed;
+create index early on records (early) where early;
+create index thread on records (thread);
 pragma user_version = {_VERSION};
 commit;
 """
@@ -48,7 +49,7 @@ class Index:
             if self.file.exists() and self._connect().execute("pragma user_version").fetchone() == (_VERSION,):
                 with self._connect() as db:
                     db.execute("begin")
-                    for position, totals in db.execute("select position, totals from checkpoint").fetchall():
+                    for position, totals in db.execute("select position, totals from saved").fetchall():
                         records = self.where("not closed") if memos else []
                         return Position(*json.loads(position)), Totals(**json.loads(totals)), records
         except (sqlite3.DatabaseError, TypeError, ValueError):
@@ -59,7 +60,7 @@ class Index:
     def where(self, condition: str, *values: str) -> list[Record]:
         if not self._db:
             return []
-        rows = self._db.execute(f"select record from memos where {condition}", values)
+        rows = self._db.execute(f"select record from records where {condition}", values)
         return list(map(Record.from_json, json.loads(f"[{','.join(row for (row,) in rows)}]")))
 
     def has_finished(self, key: str) -> bool:
@@ -74,9 +75,9 @@ class Index:
                 self.file.unlink(missing_ok=True)
                 self._connect().executescript(_SCHEMA)
         with self._connect() as db:
-            db.executemany("replace into memos values (?, ?, ?, ?, ?)", map(_row, records))
+            db.executemany("replace into records values (?, ?, ?, ?, ?)", map(_row, records))
             db.executemany("replace into finished values (?)", zip(finished))
-            db.execute("replace into checkpoint values (1, ?, ?)", (json.dumps(position), json.dumps(vars(totals))))
+            db.execute("replace into saved values (1, ?, ?)", (json.dumps(position), json.dumps(vars(totals))))
 
 
 def _row(record: Record) -> tuple[str, bool, bool, str, str]:

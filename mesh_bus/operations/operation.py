@@ -42,9 +42,9 @@ def operation_on(home: Home, memos: Sequence[str], said: str = "") -> Iterator[t
     """The same for a command that names memos by their ids, and reads their files anew."""
     with opened(home) as bus:
         ids = dict.fromkeys(bus.ledger.find(memo).id for memo in memos)
-        from_git = tracked.for_paths(bus, (bus.ledger.get(memo).file.path for memo in ids))
+        git_failures = tracked.ask_about(bus, (bus.ledger.get(memo).file.path for memo in ids))
         with transaction(bus, said):
-            yield Intake(bus, from_git), [bus.ledger.get(memo) for memo in ids]
+            yield Intake(bus, git_failures), [bus.ledger.get(memo) for memo in ids]
 
 
 @contextmanager

@@ -148,10 +148,10 @@ class OwnSession(ExitStack):
             there = (node.path / "memos/incoming").glob("*") if node else ()
             paths = {str(file) for file in there if files.is_memo(file.name)}
             paths.update(record.file.path for record in self._delivered(bus))
-            from_git = tracked.for_paths(bus, paths)
+            git_failures = tracked.ask_about(bus, paths)
             with transaction(bus):
                 self._require_usable(bus)
-                intake = Intake(bus, from_git)
+                intake = Intake(bus, git_failures)
                 for path in sorted(paths):
                     with suppress(files.Incomplete):
                         intake.catch_up(path)

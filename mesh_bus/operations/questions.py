@@ -89,6 +89,7 @@ class Questions:
         with suppress(MeshError):  # such as a memo that was archived by hand meanwhile
             data, stamp = files.read(path, _LARGEST, at_once=at_once)
             if answer := question_file.answer_in(text := decode(data) or ""):
+                intake.catch_up(record.file.path)  # if that has to wait, so does the answer
                 consent.refresh(intake, record)
                 if asked == (record.id, record.request.asked):
                     self._take(record, answer, path, text, stamp)

@@ -103,9 +103,9 @@ def backlog(home: Home, node: str, *, approvals: bool) -> list[str]:
         with transaction(bus):
             name = bus.router.find(node).name
             unread = list(bus.totals.nodes[name]["backlog"]) if name in bus.totals.nodes else []
-        from_git = tracked.for_paths(bus, unread)
+        git_failures = tracked.ask_about(bus, unread)
         with transaction(bus):
-            intake = Intake(bus, from_git)
+            intake = Intake(bus, git_failures)
             for path in unread:
                 with suppress(files.Incomplete):
                     intake.catch_up(path, again=False)

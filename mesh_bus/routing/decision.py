@@ -86,6 +86,6 @@ class Decision:
         held: list[tuple[str, ...]] = [(hold.words,) for hold in self.holds]
         held += (route.clauses for route in self.routes if route.action == "hold")
         causes = list(dict.fromkeys(held or [route.clauses for route in self.routes]))
-        if len(causes) > _SUMMARIZED:
+        if self.routes and len(causes) > _SUMMARIZED:  # each copy has its own reason
             causes = [*causes[:_SUMMARIZED], (f"so on for {len(causes) - _SUMMARIZED} more",)]
         return [clause for cause in causes for clause in cause] or [self.refusal]

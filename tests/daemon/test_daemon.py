@@ -10,6 +10,8 @@ import time
 import pytest
 from conftest import memo, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_there_is_one_daemon_and_it_exits_cleanly_with_all_committed(mesh, number):

@@ -12,6 +12,8 @@ from mesh_bus.journal import chain
 from mesh_bus.journal.events import read
 from mesh_bus.journal.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def file(mesh):

@@ -28,6 +28,8 @@ from mesh_bus.reports.status import status
 from mesh_bus.reports.verify import verify
 from mesh_bus.service.doctor import examine
 
+pytestmark = pytest.mark.slow
+
 CURRENT = "audit/journal.jsonl"
 
 
@@ -138,7 +140,7 @@ def test_each_view_reports_it_and_its_remedy_works_word_for_word(used, harm):
     HARM[harm](used)
     said = [used.cli(view, code=1) for view in ("log", "list", "status", "doctor")]
     assert all("of the journal was" in each and " committed" not in each for each in said), said
-    assert "Restored chain.jsonl" in follow_remedy(used, said[1])
+    assert "Restored journal.jsonl" in follow_remedy(used, said[1])
     assert examine(Home(used.home))["ok"]
 
 

@@ -16,6 +16,8 @@ from mesh_bus.demo.scripted import call, steps
 from mesh_bus.journal.chain import FORMAT
 from mesh_bus.journal.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("cached", [True, False])
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

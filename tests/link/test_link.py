@@ -22,6 +22,8 @@ from mesh_bus.errors import MeshError
 from mesh_bus.link import wire
 from mesh_bus.operations import triggers
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 # Does what its memo's subject says: `ask NODE`, `tell NODE NODE...` (who then tell each other, for ever), or nothing.
@@ -162,7 +164,7 @@ def test_a_redelivery_is_recognised_after_the_memo_is_closed_and_the_index_is_lo
     once(server)
     triggers.reject(Home(server.home), [server.only()["id"]])
     with closing(sqlite3.connect(server.home / ".run/ledger.db")) as index:
-        assert index.execute("select closed from memos").fetchall() == [(1,)]
+        assert index.execute("select closed from records").fetchall() == [(1,)]
     for _ in range(2):
         hosts.publish("laptop", "server", parcel(1))
         once(server)

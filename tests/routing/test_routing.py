@@ -239,8 +239,14 @@ def test_a_session_never_learns_the_name_of_a_node_that_it_may_not_write_to(to: 
 def test_an_edit_to_a_delivered_memo_meets_the_rules_again() -> None:
     check = router("{name: r, match: {subject: '*production*'}, action: reject}").recheck
     edited = parse(b"Subject: production\nStatus: done")
-    assert check(edited, "a.md", "bakery-ops", "garden-ops", ())[0] == ("status", "rule:r")
-    assert check(edited, "a.md", "bakery-ops", "garden-ops", ("status", "rule:r")) == ((), "")
+    assert [hold.key for hold in check(edited, "a.md", "bakery-ops", "garden-ops", ()).holds] == ["status", "rule:r"]
+    assert not check(edited, "a.md", "bakery-ops", "garden-ops", ("status", "rule:r")).holds
+
+
+def test_every_hold_that_an_approval_would_lift_is_named() -> None:
+    check = router(*(f"{{name: r{n}, match: {{subject: x}}, action: hold}}" for n in range(7))).recheck
+    reason = check(parse(b"Subject: x"), "a.md", "bakery-ops", "garden-ops", ()).reason
+    assert all(f"r{n}" in reason for n in range(7))
 
 
 def test_reachable_nodes_are_those_that_any_memo_may_go_to() -> None:
