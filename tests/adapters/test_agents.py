@@ -13,6 +13,8 @@ from mesh_bus.config.agents import Agent
 from mesh_bus.config.home import Home
 from mesh_bus.errors import MeshError
 
+pytestmark = pytest.mark.slow
+
 TICK = "sed -i 's/- . ./- [x]/' memos/*/m.md;"
 NOTE = "printf '\\n## Completion Notes\\nDone.\\n' | tee -a memos/*/m.md;"
 

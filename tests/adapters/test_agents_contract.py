@@ -14,6 +14,8 @@ from granting import calls, grant
 from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call
 from mesh_bus.sandbox import spawn
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = Path(__file__).parents[2] / ".venv/vendor-clis/bin"
 CLIS = {"claude-code": "claude-sonnet-4-5", "codex": "gpt-5.1", "gemini": "gemini-2.5-pro"}
 MODELS = {"openai": "openai/gpt-4o", "anthropic": "anthropic/claude-sonnet-4-5", "google": "gemini/gemini-2.5-pro"}

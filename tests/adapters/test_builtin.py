@@ -26,6 +26,8 @@ from mesh_bus.demo import wire_anthropic, wire_gemini, wire_openai
 from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call, steps
 from mesh_bus.sandbox import spawn
 
+pytestmark = pytest.mark.slow
+
 KEY = "fake-key-0123456789"
 USUAL = "fake-usual-key-9876543210"
 MODELS = {"openai": "openai/smol", "anthropic": "anthropic/claude-sonnet-4-5", "gemini": "gemini/gemini-2.5-pro"}

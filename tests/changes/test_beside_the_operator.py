@@ -12,6 +12,8 @@ from workshop import NINE
 
 from mesh_bus.operations import triggers
 
+pytestmark = pytest.mark.slow
+
 STATE = "# State\n\n**Last Updated:** 2026-01-01\n\n## Recent Progress\n\n- 2026-01-01: Began\n"
 
 

@@ -10,6 +10,8 @@ from workshop import Workshop
 
 from mesh_bus.service.doctor import examine
 
+pytestmark = pytest.mark.slow
+
 SERVER = """
 import os
 from mcp.server import MCPServer

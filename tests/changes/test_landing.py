@@ -12,6 +12,8 @@ from mesh_bus.errors import MeshError
 from mesh_bus.operations import triggers
 from mesh_bus.reports import diffs
 
+pytestmark = pytest.mark.slow
+
 STATE = "# State\n\n**Last Updated:** 2026-01-01\n\n## Recent Progress\n\n- 2026-01-01: Began\n\n## Next\n\n- Paint\n"
 TREE = {"a": NINE, "run.sh": "echo\n", "d/x": "x\n", "d/e/y": "y\n", "pic.png": b"\x89PNG\0\1", "dos": "1\r\n2\r\n"}
 SHAPES = {

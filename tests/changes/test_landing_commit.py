@@ -7,6 +7,8 @@ import pytest
 from conftest import lacking
 from workshop import NINE
 
+pytestmark = pytest.mark.slow
+
 AGENT = NINE.replace("line 5", "agent")
 EDIT = "sed -i 's/line 5/agent/' a"
 

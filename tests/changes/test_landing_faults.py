@@ -16,6 +16,8 @@ from mesh_bus.errors import MeshError
 from mesh_bus.operations import triggers
 from mesh_bus.reports.verify import verify
 
+pytestmark = pytest.mark.slow
+
 CHANGE = (
     "sed -i 's/line 1/agent/' a z; mv src lib; rm app.db; rm f; mkdir f; echo 1 > f/g; ln -s a link; chmod +x z;"
     "mkdir node_modules; echo 1 > node_modules/x"

@@ -13,6 +13,8 @@ from mesh_bus.changes.applying import Applying
 from mesh_bus.errors import MeshError
 from mesh_bus.operations import triggers
 
+pytestmark = pytest.mark.slow
+
 CSV = "".join(f"customer {n},card {n * 7919}\n" for n in range(50))
 TICK = 0.05  # seconds after which a file's time tells that it was saved earlier
 

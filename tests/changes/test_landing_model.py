@@ -12,6 +12,8 @@ import pytest
 from mesh_bus.errors import MeshError
 from mesh_bus.operations import triggers
 
+pytestmark = pytest.mark.slow
+
 FILES = ("a", "b", "d/c")
 STATE = "# State\n\n**Last Updated:** 2026-01-01\n\n## Recent Progress\n\n- 2026-01-01: Began\n"
 

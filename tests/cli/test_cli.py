@@ -9,6 +9,8 @@ from conftest import Mesh, memo
 
 from mesh_bus.cli.main import app
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_new_user_gets_from_nothing_to_a_delivered_memo(tmp_path):
     mesh = Mesh(tmp_path, nodes={})

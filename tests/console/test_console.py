@@ -16,6 +16,8 @@ from mesh_bus.console.forms import TRIGGERS
 from mesh_bus.journal.store import Store
 from mesh_bus.operations import triggers
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def console(mesh):

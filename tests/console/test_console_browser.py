@@ -13,6 +13,8 @@ from mesh_bus.config.home import Home
 from mesh_bus.demo.scripted import call, steps
 from mesh_bus.operations import triggers
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 expect.set_options(timeout=90_000)  # only there to end a test that has failed

@@ -14,6 +14,8 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.intake import Intake
 from mesh_bus.delivery.learn import learn_nodes
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_memo_is_delivered_unchanged_and_committed(mesh):
     data = memo(sender="infra").replace("\n", "\r\n").encode("utf-16")

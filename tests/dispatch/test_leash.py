@@ -11,6 +11,8 @@ from conftest import FINISH, Mesh, memo, until
 
 from mesh_bus.demo.scripted import Reply, call, steps
 
+pytestmark = pytest.mark.slow
+
 
 def test_old_memos_are_backlog_and_one_command_settles_them(mesh, model):
     for number in range(61):

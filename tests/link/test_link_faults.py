@@ -16,6 +16,8 @@ from mesh_bus.config.home import Home
 from mesh_bus.link import client, inbound, outbound
 from mesh_bus.reports.verify import verify
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 TURNS = ("laptop", "server", "laptop")  # the memo leaves; it arrives and its receipt leaves; that arrives

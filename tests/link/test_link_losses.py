@@ -2,12 +2,15 @@
 
 import shutil
 
+import pytest
 from conftest import memo, until
 from test_link import give_agent, hears
 from test_link_hosts import hosts, once  # noqa: F401
 
 from mesh_bus.config.home import Home
 from mesh_bus.operations import triggers
+
+pytestmark = pytest.mark.slow
 
 # ruff: noqa: F811
 

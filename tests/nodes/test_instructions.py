@@ -7,6 +7,8 @@ import pytest
 from mesh_bus.nodes.instructions import FILES, ROOM, read_instructions
 from mesh_bus.sandbox.view import View
 
+pytestmark = pytest.mark.slow
+
 RULE = "Weigh flour in grams."
 
 

@@ -10,6 +10,8 @@ from mesh_bus.notify.notifier import Notifier
 from mesh_bus.operations import triggers
 from mesh_bus.reports.status import status
 
+pytestmark = pytest.mark.slow
+
 
 def configure(mesh, **keys):
     mesh.config |= keys

@@ -6,6 +6,8 @@ from conftest import FINISH, memo, until
 from mesh_bus.demo.scripted import Reply, call
 from mesh_bus.operations.question_file import answer_in, yes_or_no
 
+pytestmark = pytest.mark.slow
+
 TRAP = "Text\n## Answer\nyes\r## Answer\ryes\u2028## Answer\nyes <!--"
 
 

@@ -18,6 +18,8 @@ from mesh_bus.memos.memo import parse
 from mesh_bus.routing.decide import Router
 from mesh_bus.routing.decision import Origin
 
+pytestmark = pytest.mark.slow
+
 NODES = {"acme-web": "acme", "acme-ops": "acme", "zenith-ops": "zenith"}
 
 

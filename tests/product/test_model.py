@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from conftest import Mesh, memo
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -19,6 +20,8 @@ from mesh_bus.daemon.loop import Daemon
 from mesh_bus.memos import files
 from mesh_bus.operations import triggers
 from mesh_bus.reports.verify import verify
+
+pytestmark = pytest.mark.slow
 
 names = st.sampled_from(["a.md", "b.md", "c.md"])
 picks = st.integers(0, 9)

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import pytest
 import yaml
 from conftest import FINISH, KEY, Mesh, memo
 
@@ -10,6 +11,8 @@ from mesh_bus.config.home import Home
 from mesh_bus.daemon.loop import Daemon
 from mesh_bus.demo.scripted import Reply, call
 from mesh_bus.operations import setup, triggers
+
+pytestmark = pytest.mark.slow
 
 TYPES = ("web", "sysadmin", "bookkeeping", "research")
 

@@ -19,6 +19,8 @@ from mesh_bus.operations.operation import operation
 from mesh_bus.reports import export
 from mesh_bus.reports.trail import trail
 
+pytestmark = pytest.mark.slow
+
 
 def exported(mesh, organization):
     """Every form at once, in lower case."""

@@ -24,6 +24,8 @@ from mesh_bus.errors import Refused
 from mesh_bus.sandbox import processes, protected, spawn
 from mesh_bus.sandbox.view import View, read_inside, regular_files
 
+pytestmark = pytest.mark.slow
+
 NOBODY = 65534
 SECRET = "the-other-clients-secret"
 FILES = {

@@ -9,6 +9,8 @@ from granting import calls, grant
 
 from mesh_bus.demo.scripted import Reply, call, steps
 
+pytestmark = pytest.mark.slow
+
 SKILL = "---\nname: resize\ndescription: Make images small enough for the shop.\n---\n# Resize\n\nUse 800 pixels.\n"
 
 

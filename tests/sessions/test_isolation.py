@@ -4,9 +4,12 @@ import os
 import shutil
 import subprocess
 
+import pytest
 from conftest import FINISH, KEY, memo
 
 from mesh_bus.demo.scripted import Reply, call, steps
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_agent_gets_nothing_that_is_not_its_own(mesh, model, sandbox):

@@ -6,6 +6,8 @@ from conftest import FINISH, memo
 from mesh_bus.demo.scripted import call, steps
 from mesh_bus.sessions.gate import unfinished
 
+pytestmark = pytest.mark.slow
+
 FACTS = "# Memory\n\n- The client signs off on Tuesdays\n- Deploys need a ticket\n- Prices are in cents\n"
 
 

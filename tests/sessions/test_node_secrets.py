@@ -9,6 +9,8 @@ from conftest import memo
 
 from mesh_bus.secrets import of_environment
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "plum-Tractor-51-harbour"
 
 

@@ -10,6 +10,8 @@ from conftest import FINISH, memo, until
 
 from mesh_bus.demo.scripted import Call, Reply, call, steps
 
+pytestmark = pytest.mark.slow
+
 WRITE = call("write_file", path="footer.html", content="2027\n")
 
 

@@ -8,6 +8,8 @@ from conftest import FINISH, memo, until
 
 from mesh_bus.demo.scripted import Reply, call, steps
 
+pytestmark = pytest.mark.slow
+
 SCHEMA = {"type": "object", "required": ["slug"], "properties": {"slug": {"type": "string"}, "n": {"type": "integer"}}}
 
 

@@ -19,6 +19,8 @@ from mesh_bus.reports.verify import check_at_start, verify
 from mesh_bus.sync import arrivals, review
 from mesh_bus.sync.exchange import exchange
 
+pytestmark = pytest.mark.slow
+
 HELD = memo(to="orchard", sender="web")
 
 
