@@ -55,6 +55,11 @@ class Facts:
     mixed: set[str] = field(default_factory=set)  # folders in which the operator has installed the same packages
     surveyed: set[str] = field(default_factory=set)  # protected, besides the protected names
     checked: str = ""  # a fingerprint of the change on which the node's checks last passed
+    # For the review.
+    commands: list[tuple[str, int | None]] = field(default_factory=list)  # the latest that were run, with exit codes
+    read: list[str] = field(default_factory=list)  # the files that the agent opened
+    verdicts: dict[str, tuple[bool, str]] = field(default_factory=dict)  # by a fingerprint of the work
+    unreviewed: str = ""  # the notes of a claim that has passed all but the review, which could not be had
 
 
 def load(kind: type[T], file: Path) -> T | None:

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,6 +96,12 @@ def _file(
         yield "--- /dev/null" if before is None else f"--- a/{old_name}"
         yield "+++ /dev/null" if after is None else f"+++ b/{name}"
         yield from _hunks(old, new, context=3)
+
+
+def lines_changed(text: str) -> tuple[int, int]:
+    """How many lines a diff adds, and how many it removes."""
+    headers = len(re.findall(r"^--- .*\n\+\+\+ .*\n@@ ", text, re.MULTILINE))
+    return f"\n{text}".count("\n+") - headers, f"\n{text}".count("\n-") - headers
 
 
 class _LongFiles(difflib.SequenceMatcher[str]):

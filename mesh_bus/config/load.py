@@ -59,6 +59,13 @@ class Config:
     def policy(self, node_name: str) -> Policy:
         return self._policies.get(node_name.casefold(), _NOTHING_RUNS)
 
+    def reviewer(self, node_name: str, worker: str | None) -> str:
+        """The agent that reviews a worker's work, or nothing. A task that needs no model has no `worker`."""
+        policy = self.policy(node_name)
+        if policy.review is True and worker and not self.mesh.agents[worker].command:
+            return worker
+        return policy.named_reviewer
+
     def task(self, type_name: str) -> TaskType | None:
         """The declared type, in any letter case, if it runs without a model."""
         wanted = type_name.casefold()

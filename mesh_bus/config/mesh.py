@@ -49,6 +49,7 @@ class Policy(Strict):
     network: bool = False
     sandbox: bool = True
     overlay: bool = True
+    review: Annotated[bool | Text, Field(union_mode="left_to_right")] = True  # a name: by that agent
     land: Literal["auto", "ask"] = "auto"
     env: Annotated[tuple[Variable, ...], BeforeValidator(listed)] = ()
     read_only: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
@@ -58,6 +59,15 @@ class Policy(Strict):
     push: bool = False
     oversees: bool = False
     limits: Limits = Limits()
+
+    @property
+    def named_reviewer(self) -> str:
+        return self.review if isinstance(self.review, str) else ""
+
+    @property
+    def every_agent(self) -> tuple[str, ...]:
+        """Its workers, and its reviewer if it names one."""
+        return (*self.agent, self.named_reviewer) if self.named_reviewer else self.agent
 
 
 class Organization(Strict):
@@ -95,6 +105,9 @@ class Mesh(Strict):
                 if agent not in self.agents:
                     hint = did_you_mean(agent, self.agents)
                     raise Invalid(("nodes", node, "agent"), f"there is no agent `{agent}` under `agents:`{hint}")
+            if policy.named_reviewer and policy.named_reviewer not in self.agents:
+                hint = did_you_mean(policy.named_reviewer, self.agents) or "; name one, or write `review: false`"
+                raise Invalid(("nodes", node, "review"), f"there is no agent `{policy.review}` under `agents:`{hint}")
         return self
 
     @model_validator(mode="after")

@@ -62,7 +62,7 @@ def work(bus: Bus, assignment: Assignment, models: Models, stop: threading.Event
         node_git.pull(bus, node.name)
         budget = Budget(bus.store, lambda: bus.config, session, node.name)
         # The agent meets the gate inside its session, so that it can mend what the gate finds.
-        outcome = Harness(assignment, budget, stop).work(models)
+        outcome = Harness(assignment, budget, models, stop).work()
     except Exception as error:  # whatever went wrong, the memo must be held and its progress kept
         is_a_bug = not isinstance(error, MeshError | OSError)
         logger.opt(exception=is_a_bug).error("Session {} failed: {}", session, error)

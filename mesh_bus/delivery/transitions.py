@@ -328,6 +328,7 @@ def _leash(bus: Bus, record: Record, node: str) -> Hold | None:
 
 def _starts_processes(bus: Bus, record: Record, policy: Policy) -> bool:
     if task := bus.config.task(record.headers.type):
-        return bool(task.run or policy.checks)
-    agent_is_a_program = any(bus.config.mesh.agents[name].is_process for name in policy.agent)
+        reviewer = bus.config.mesh.agents.get(policy.named_reviewer)
+        return bool(task.run or policy.checks or (reviewer and reviewer.is_process))
+    agent_is_a_program = any(bus.config.mesh.agents[name].is_process for name in policy.every_agent)
     return bool(agent_is_a_program or policy.shell or policy.checks or policy.prepare)

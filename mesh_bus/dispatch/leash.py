@@ -76,6 +76,8 @@ class Leash:
             return f"{trouble}."
         if repo.unfit:
             return repo.unfit
+        if no_reviewer := bus.totals.why_resting([bus.config.policy(node).named_reviewer]):
+            return no_reviewer
         today = bus.totals.sessions_today if bus.totals.day == bus.store.now()[:10] else {}
         for scope in scopes:
             if scope.sessions_per_day is not None and within(scope, today) >= scope.sessions_per_day:

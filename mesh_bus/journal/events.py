@@ -16,6 +16,7 @@ from mesh_bus.journal.values import (
     Auto,
     Call,
     Commit,
+    Diffstat,
     DraftFile,
     Leg,
     Move,
@@ -25,6 +26,7 @@ from mesh_bus.journal.values import (
     ScheduleState,
     State,
     Unsent,
+    Vouched,
 )
 
 
@@ -156,6 +158,7 @@ class Edited(WithState, WithFile, WithHeaders, WithLeash, name="edited"):
     granted: Maybe[bool] = ABSENT
     finished: Maybe[str] = ABSENT
     cleared: Maybe[str] = ABSENT
+    waivable: Maybe[str] = ABSENT
 
 
 class Found(WithState, WithFile, WithPlace, WithLeash, name="found"):
@@ -257,6 +260,8 @@ class Replied(WithState, name="replied"):
 
     awaits: Sequence[str]
     handover: Sequence[str]
+    answers: Maybe[Sequence[int]] = ABSENT
+    resumed_by: Maybe[Sequence[str]] = ABSENT
 
 
 # Its state, and the operator's word on it.
@@ -268,6 +273,8 @@ class Restated(WithState, WithPlace, WithSender, WithLeash, name="waiting", also
     detail: Maybe[str] = ABSENT
     call: Maybe[Call | None] = ABSENT
     shown: Maybe[str] = ABSENT
+    waivable: Maybe[str] = ABSENT
+    summary: Maybe[str] = ABSENT
     awaits: Maybe[Sequence[str]] = ABSENT
     handover: Maybe[Sequence[str]] = ABSENT
     delay: Maybe[str] = ABSENT
@@ -282,6 +289,8 @@ class Approved(WithState, WithLeash, WithPerson, name="approved"):
     cleared: Maybe[str] = ABSENT
     detail: Maybe[str] = ABSENT
     extra_sessions: Maybe[int] = ABSENT
+    finished: Maybe[str] = ABSENT
+    vouched: Maybe[Vouched] = ABSENT
     branch: Maybe[str] = ABSENT
     elsewhere: Maybe[str | None] = ABSENT
     delay: Maybe[str] = ABSENT
@@ -299,6 +308,7 @@ class Answered(WithState, WithPerson, name="answered"):
     question: str
     awaits: Sequence[str]
     handover: Sequence[str]
+    answers: Maybe[Sequence[int]] = ABSENT
 
 
 BEFORE_THE_ANSWER = "The operator answered:"  # in that entry
@@ -371,6 +381,7 @@ class SessionStarted(WithState, name="session_started"):
     authority: str
     sessions: Sequence[str]
     worked_in: str
+    waivable: Maybe[str] = ABSENT
     oversees: Maybe[bool] = ABSENT  # `audit export` must know, whatever the config says by then
 
 
@@ -413,6 +424,14 @@ class CallVoid(WithApprovedCall, name="call_void"):
     """That call was not run, because the tool has changed since."""
 
 
+class Reviewed(WithSession, name="reviewed"):
+    """The reviewer gave its verdict."""
+
+    agent: str
+    passed: bool
+    reasons: str
+
+
 class SessionEnded(WithState, name="session_ended"):
     """A session ended. The lines that follow say what becomes of the memo."""
 
@@ -421,6 +440,7 @@ class SessionEnded(WithState, name="session_ended"):
     session_sha: Maybe[str] = ABSENT  # of the memo as the session left it
     unsent: Maybe[Sequence[Unsent]] = ABSENT
     changed: Maybe[Sequence[str]] = ABSENT  # the first files of its change
+    diffstat: Maybe[Diffstat] = ABSENT
     aside: Maybe[bool] = ABSENT
     prefix: Maybe[str | None] = ABSENT
     branch: Maybe[str] = ABSENT
@@ -447,6 +467,7 @@ class Finished(WithState, name="finished"):
     finished: str
     summary: str
     cleared: str
+    vouched: Maybe[Vouched] = ABSENT
 
 
 # Its change.

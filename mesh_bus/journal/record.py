@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from mesh_bus.journal import holds
 from mesh_bus.journal.holds import Holds
-from mesh_bus.journal.values import Approval, Call, DraftFile, Leg, Place, State, Unsent
+from mesh_bus.journal.values import Approval, Call, DraftFile, Leg, Place, State, Unsent, Vouched
 
 T = TypeVar("T")
 
@@ -49,6 +49,7 @@ class Route:
 class Replies:
     waiter: str = ""  # the memo whose work waits for this one
     awaits: Sequence[str] = []  # the memos that this one's work waits for
+    resumed_by: Sequence[str] = []  # the replies that its work has been given
 
 
 class Leash:
@@ -76,6 +77,7 @@ class Progress:
     void_session: str = ""  # the latest that got no reply and did nothing, and so is not among them
     worked_in: str = ""  # the node of its latest session
     handover: Sequence[str] = []  # answers and setbacks that the next session is told
+    answers: Sequence[int] = []  # the places in `handover` of what the operator or another node said
     unsent: Sequence[Unsent] = []
 
 
@@ -87,7 +89,9 @@ class Change:
     elsewhere: str | None = None  # the branch that the node is on instead
     lost: bool = False  # an earlier change went with .run/
     finished: str = ""  # the agent that passed the gate; only the landing is left
-    summary: str = ""  # that agent's notes, for STATE.md
+    summary: str = ""  # that agent's notes, for STATE.md and the commit
+    vouched: Vouched = ""
+    waivable: str = ""  # the agent whose work only a check or the reviewer keeps from landing
     shown: str = ""  # a fingerprint of the diff that the memo is held with
     cleared: str = ""  # the same, once the operator has approved it
     landed: int = 0  # the number of its latest landing

@@ -12,6 +12,8 @@ Place = Literal["inbox", "incoming", "outgoing", "session", "link"]
 Leg = Literal["", "queued", "leaving", "sent"]
 # What may run in a node without an approval.
 Auto = Literal["nothing", "tasks", "everything"]
+# Who, besides the gate, stands for finished work. The operator does so with `approve --land`.
+Vouched = Literal["", "reviewer", "operator"]
 
 
 class Approval(TypedDict):
@@ -41,6 +43,12 @@ class DraftFile(TypedDict):
     path: str
     sha: str
     replaces: str
+
+
+class Diffstat(TypedDict):
+    files: int
+    added: int  # lines
+    removed: int
 
 
 class Move(TypedDict):

@@ -185,5 +185,5 @@ def resume(home: Home, node: str | None) -> None:
         paused = bus.config.registry.nodes if EVERY_NODE in bus.totals.paused else bus.totals.paused
         still = [other for other in paused if name not in (None, other)]
         bus.store.record(events.Resumed(by=operator(), still_paused=still), node=name)
-        for agent in [a for a in bus.totals.resting if name is None or a in bus.config.policy(name).agent]:
+        for agent in [a for a in bus.totals.resting if name is None or a in bus.config.policy(name).every_agent]:
             bus.store.record(events.AgentBack(agent=agent))

@@ -73,7 +73,8 @@ def _of_queues(bus: Bus) -> Iterator[Problem]:
     totals = bus.totals
     yield from (_varying(rest["reason"]) for rest in totals.resting.values())
     for node, obstacle in totals.obstacles.items():
-        is_told = bus.trouble(node) or obstacle == totals.why_resting(bus.config.policy(node).agent)
+        policy = bus.config.policy(node)
+        is_told = bus.trouble(node) or obstacle in map(totals.why_resting, (policy.agent, [policy.named_reviewer]))
         if not is_told:  # one obstacle is one fault, however many nodes it stops
             yield Problem(f"Memos wait in {node}: {obstacle}", _varying(obstacle).fault)
 

@@ -126,7 +126,7 @@ def _sandbox(config: Config) -> Iterator[str]:
             name
             for name, policy in mesh.nodes.items()
             if policy.sandbox and policy.agent
-            if policy.shell or policy.checks or policy.prepare or any(mesh.agents[a].is_process for a in policy.agent)
+            if policy.shell or policy.checks or policy.prepare or any(mesh.agents[a].is_process for a in policy.every_agent)
         ]
         yield f"Memos for {', '.join(needing)} will be held: {why}" if needing else _Warning(why)
 
@@ -182,7 +182,7 @@ def _programs(config: Config) -> Iterator[str]:
             yield f"Tool {name} cannot run: {error}. Install that, or correct it in mesh.yaml."
     for node in config.registry.nodes.values():
         policy = config.policy(node.name)
-        agents = [config.mesh.agents[name].command for name in policy.agent]
+        agents = [config.mesh.agents[name].command for name in policy.every_agent]
         for program in dict.fromkeys(command[0] for command in (*agents, *policy.prepare, *policy.checks) if command):
             if not shutil.which(str(node.path / program) if "/" in program else program, path=_path(config, node)):
                 yield f"`{program}` was not found for {node.name}: install it, or list its folder under `read_only:`."

@@ -15,9 +15,15 @@ from mesh_bus.routing.decide import Router
 from mesh_bus.routing.decision import Crossings
 
 
+def thread_file(memo: str) -> str:
+    """Where a session finds an earlier memo of its thread, whole."""
+    return f"memos/thread/{memo}.md"
+
+
 class Earlier(NamedTuple):
     """A memo of the same thread that this node sent or received."""
 
+    memo: str
     sender: str
     to: str
     text: str
@@ -40,6 +46,7 @@ class Assignment:
     task: tuple[TaskType, dict[str, Any]] | None  # with its parameters
     thread: Sequence[Earlier]
     handover: Sequence[str]
+    answers: Sequence[str]  # those of `handover` that are from the operator or another node
     unsent: dict[str, bytes]
     branch: str | None  # that its change belongs to, if it has one
     approved_call: Call | None
@@ -59,7 +66,7 @@ class Assignment:
 Kind = Literal[
     "passed", "question", "waiting", "deferred",
     # These are also the name of the hold that follows.
-    "gate", "blocked", "limit", "interrupted", "failed", "clash", "confirm",
+    "gate", "review", "blocked", "limit", "interrupted", "failed", "clash", "confirm",
 ]  # fmt: skip
 
 
@@ -72,6 +79,9 @@ class Ending:
     call: Call | None = None
     unavailable: Unavailable | None = None
     needs_usd: float | None = None
+    # Of work that has passed, or that the operator may land as it is, since only a check or the reviewer objects.
+    notes: str | None = None
+    reviewer: str = ""  # the agent that passed the work, or that is `unavailable`
 
 
 class Aside(NamedTuple):
@@ -81,6 +91,8 @@ class Aside(NamedTuple):
     prefix: str | None
     branch: str
     files: list[str]
+    added: int  # lines
+    removed: int
 
 
 @dataclass(frozen=True)

@@ -24,15 +24,25 @@ from mesh_bus.sandbox.nofollow import open_folder, remove_tree
 from mesh_bus.sandbox.view import View
 from mesh_bus.sessions.workplace import begin, hidden_from, jail_for, open_change, programs
 
-_OUTPUT = 3000  # characters of a failed check that are shown
+_OUTPUT = 3000  # characters of a check that are shown
 
 
-class Failure(NamedTuple):
-    what: str
+class Ran(NamedTuple):
+    check: tuple[str, ...]
+    code: int
+    was_cut_off: bool
     output: str
 
+    @property
+    def passed(self) -> bool:
+        return not self.code
 
-def failed_check(
+    @property
+    def what(self) -> str:
+        return f"the check `{shlex.join(self.check)}` {'was cut off' if self.was_cut_off else f'exited with {self.code}'}"
+
+
+def run(
     config: Config,
     node: Node,
     change: Change,
@@ -40,31 +50,49 @@ def failed_check(
     stop: threading.Event | None = None,
     deadline: float | None = None,
     memos: Path | None = None,
-) -> Failure | None:
-    """The first of the node's checks that fails. They see a copy of `memos`."""
-    policy = config.policy(node.name)
-    if not policy.checks:
-        return None
+    only: tuple[str, ...] | None = None,
+) -> list[Ran]:
+    """The node's checks, up to the first that fails."""
     deadline = deadline or time.monotonic() + config.limits(node.name).minutes_per_session * 60
+    ran = []
+    with throwaway(config, node, change, marker, memos) as jail:
+        for check in [only] if only else config.policy(node.name).checks:
+            argv = [_program(jail, change, check[0]), *check[1:]]
+            result = spawn.run(jail, argv, deadline=deadline, stop=stop or threading.Event())
+            ran.append(Ran(check, result.code, bool(result.cut), result.output[-_OUTPUT:]))
+            if result.code:
+                break
+    return ran
+
+
+def failed_check(config: Config, node: Node, change: Change, marker: str, stop: threading.Event | None = None) -> Ran | None:
+    if not config.policy(node.name).checks:
+        return None
+    last = run(config, node, change, marker, stop)[-1]
+    return None if last.passed else last
+
+
+@contextmanager
+def throwaway(config: Config, node: Node, change: Change, marker: str, memos: Path | None) -> Iterator[spawn.Jail]:
+    """A sandbox that has the node with a change on top and a copy of `memos`, and keeps nothing that is written."""
     with _scratch(config) as scratch:
         view = View(node.path, scratch / "memos", hidden_from(config, node))
         with suppress(OSError):
             if memos:
-                shutil.copytree(memos, view.memos, symlinks=True, copy_function=os.link)
+                shutil.copytree(memos, view.memos, symlinks=True, copy_function=_copy_regular)
         for part in ("incoming", "outgoing"):
             (view.memos / part).mkdir(parents=True, exist_ok=True)
-        stage = Stage.open(change, scratch / "stage", marker, view.memos, overlay=policy.overlay)
+        stage = Stage.open(change, scratch / "stage", marker, view.memos, overlay=config.policy(node.name).overlay)
         try:
             _restore(stage, programs(config, node) & change.facts.bases.keys())
-            jail = jail_for(config, node, view, marker, stage)
-            for check in policy.checks:
-                argv = [_program(jail, change, check[0]), *check[1:]]
-                if (result := spawn.run(jail, argv, deadline=deadline, stop=stop or threading.Event())).code:
-                    how = "was cut off" if result.cut else f"exited with {result.code}"
-                    return Failure(f"the check `{shlex.join(check)}` {how}", result.output[-_OUTPUT:])
+            yield jail_for(config, node, view, marker, stage)
         finally:
             stage.unmount()
-    return None
+
+
+def _copy_regular(source: str, target: str) -> None:
+    if os.path.isfile(source):  # a pipe would never end
+        shutil.copy2(source, target)
 
 
 def fingerprint(config: Config, node: Node, change: Change) -> str:

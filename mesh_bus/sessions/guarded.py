@@ -28,7 +28,9 @@ def call(session: Session, name: str, arguments: Mapping[str, Any]) -> Ran | Non
     if tier == "allow":
         session.acting()
         session.journal(events.ToolCalled(tool=name, arguments=one_line(session.hide(shown), 2000)))
-        return session.granted_tools.run(name, arguments)
+        ran = session.granted_tools.run(name, arguments)
+        session.ran(f"{name} {shown}", int(not ran.ok))
+        return ran
     if session.hide(shown) != shown:  # the call would be journalled as it is
         raise Refused("The arguments hold one of the project's secrets. Name its file or variable instead.")
     if len(shown) > _SHOWN:
@@ -72,6 +74,7 @@ def run_approved(session: Session, approved: Call) -> Ran | None:
     except Refused as error:
         ran = Ran(False, str(error))
     session.note("result", tool=name, result=told(ran))
+    session.ran(f"{name} {json.dumps(arguments, ensure_ascii=False)}", int(not ran.ok))
     tell(
         events.CallFinished, f"The operator approved {what}, and it has run. Do not call it again. Result:\n{told(ran)}"
     )

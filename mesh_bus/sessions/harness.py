@@ -17,6 +17,8 @@ from mesh_bus.sessions import clashes, gate, guarded, prompt, rule_changes, task
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
 from mesh_bus.sessions.leftovers import collect, put_aside
+from mesh_bus.sessions.review import NoVerdict, ReviewerDown
+from mesh_bus.sessions.tool import result_of
 from mesh_bus.sessions.session import Session
 from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
 
@@ -24,17 +26,17 @@ from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
 class Harness(Session):
     """A session as its agent meets it."""
 
-    def __init__(self, assignment: Assignment, budget: Budget, stop: threading.Event) -> None:
-        super().__init__(assignment, budget, stop)
+    def __init__(self, assignment: Assignment, budget: Budget, models: Models, stop: threading.Event) -> None:
+        super().__init__(assignment, budget, models, stop)
         self.instructions = self.request = ""
         table = RULE_TOOLS if self.writes_rules else TOOLS
         self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
 
-    def work(self, models: Models) -> Outcome:
+    def work(self) -> Outcome:
         try:
             with closing(self.granted_tools):
-                self._work(models)
-        except (Unavailable, Failed, Cut) as error:
+                self._work()
+        except (Unavailable, Failed, Cut, NoVerdict) as error:
             self.end(self._ending_for(error))
         ending = self.ending or Ending("failed", "The agent left without finishing")
         if ending.kind == "waiting" and (faults := gate.outgoing_faults(self)):  # its process may have written on
@@ -46,11 +48,15 @@ class Harness(Session):
         )
         return replace(outcome, aside=aside)
 
-    def _work(self, models: Models) -> None:
+    def _work(self) -> None:
         assignment, config = self.assignment, self.assignment.config
         if self.place.change:
             origins.trace(self.place.change)
             self.catch_up()
+        if self.place.change.facts.unreviewed:  # the work was finished in an earlier session
+            if not (told := gate.claim_finished(self, is_last_try=bool(self.task))):
+                return
+            self.handover.append(told)
         unsettled = dict(self.place.change.facts.clashes)
         ran = guarded.run_approved(self, assignment.approved_call) if assignment.approved_call else None
         if self.task:
@@ -66,12 +72,16 @@ class Harness(Session):
             rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
             self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
             handover = [*self.handover, *filter(None, [clashes.told(self.place.change)])]
-            self.request = self.scrub(prompt.request(assignment, handover, prepared, bare=self.writes_rules))
+            self.request = self.scrub(prompt.request(self, handover, prepared))
             self.note("prompt", agent=assignment.agent, instructions=self.instructions, request=self.request)
-            agents.run(config.mesh.agents[assignment.agent], self, models)
+            agents.run(config.mesh.agents[assignment.agent], self, self.models)
 
-    def _ending_for(self, error: Unavailable | Failed | Cut) -> Ending:
+    def _ending_for(self, error: Unavailable | Failed | Cut | NoVerdict) -> Ending:
         match error:
+            case NoVerdict():
+                return Ending("review", str(error), notes=self.place.change.facts.unreviewed)
+            case ReviewerDown():
+                return Ending("deferred", str(error), unavailable=error, reviewer=self.reviewer)
             case Unavailable():
                 return Ending("deferred", str(error), unavailable=error)
             case MonthSpent():
@@ -89,12 +99,7 @@ class Harness(Session):
     def call(self, name: str, arguments: Mapping[str, Any]) -> str:
         self.check()
         self.note("call", tool=name, arguments=arguments)
-        try:
-            result = self._call(name, arguments)
-        except Refused as error:
-            result = f"Error: {error}"
-        except (OSError, ValueError) as error:
-            result = f"Error: {getattr(error, 'strerror', None) or error}. Mend the arguments, or try another way."
+        result = result_of(lambda: self._call(name, arguments))
         text = self.scrub(result)
         self.note("result", tool=name, result=text)
         return Illustrated.of(text, images_of(result))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mesh_bus import disk
 from mesh_bus.changes import in_place, origins
-from mesh_bus.changes.diff import Shown
+from mesh_bus.changes.diff import Shown, lines_changed
 from mesh_bus.changes.start import Start
 from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
@@ -47,7 +47,7 @@ def collect(
             )
     text = mailbox.text()
     return Outcome(
-        replace(ending, detail=clean(ending.detail), shown=secrets.hide(ending.shown)),
+        replace(ending, detail=clean(ending.detail), shown=secrets.hide(ending.shown), notes=ending.notes and clean(ending.notes)),
         acted,
         text and clean(text),
         outgoing,
@@ -61,11 +61,12 @@ def put_aside(workspace: Workspace, mailbox: Mailbox, secrets: NodeSecrets) -> A
     origins.trace(change, workspace.start)
     change.save(durable=True)
     shown = Shown.aside(change)
+    text = shown.text(change.contents)
     if (session := mailbox.folder.parent).exists():
-        disk.replace(session / "changes.diff", shown.text(change.contents).encode(errors="replace"))
+        disk.replace(session / "changes.diff", text.encode(errors="replace"))
     secrets.refresh()
     files = list(map(secrets.hide, shown.files))
-    return Aside(bool(change), change.facts.prefix, change.facts.branch, files)
+    return Aside(bool(change), change.facts.prefix, change.facts.branch, files, *lines_changed(text))
 
 
 def salvage(config: Config, node: str, memo: str, session: str, name: str, ending: Ending) -> Outcome:

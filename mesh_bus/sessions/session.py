@@ -3,34 +3,42 @@
 import json
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from mesh_bus.adapters.contract import Cut
+from mesh_bus.adapters.models import Models
 from mesh_bus.changes.merging import catch_up
 from mesh_bus.errors import Refused
 from mesh_bus.journal import events
 from mesh_bus.memos.actions import add_notes, inert
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sessions import file_tools, rule_changes
-from mesh_bus.sessions.assignment import Assignment, Ending
+from mesh_bus.sessions.assignment import Assignment, Ending, thread_file
+from mesh_bus.text import one_line
 from mesh_bus.sessions.budget import Budget, OverLimit
 from mesh_bus.sessions.granted_tools import GrantedTools
 from mesh_bus.sessions.leftovers import mailbox_of
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import Workplace, open_change
 
+_KEPT = 100  # commands, and names of files
+_COMMAND = 300  # characters
+
 
 class Session:
-    def __init__(self, assignment: Assignment, budget: Budget, stop: threading.Event) -> None:
+    def __init__(self, assignment: Assignment, budget: Budget, models: Models, stop: threading.Event) -> None:
         config, node = assignment.config, assignment.node
-        self.assignment, self.budget, self.stop = assignment, budget, stop
+        self.assignment, self.budget, self.models, self.stop = assignment, budget, models, stop
+        self.marker = config.home.marker(assignment.session)  # of its processes
         self.limits = config.limits(node.name)
         self.deadline = time.monotonic() + self.limits.minutes_per_session * 60
         self.writes_rules = assignment.type == rule_changes.TYPE
         self.handover = list(assignment.handover)
         self.mailbox = mailbox_of(config, node.name, assignment.session, assignment.name)
         self.mailbox.fill(assignment.text, assignment.unsent)
+        self._show_thread()
         change = open_change(config, node, config.home.change(assignment.memo))
         if assignment.branch is not None:
             change.facts.branch = assignment.branch
@@ -42,16 +50,36 @@ class Session:
             assignment.session,
             change,
             writes_rules=self.writes_rules,
-            anew=bool(self.task and not self.task[0].idempotent),
+            anew=bool(self.task and not self.task[0].idempotent and not change.facts.unreviewed),
         )
         self.secrets = NodeSecrets(change, self.place.workspace.start.facts)
         self.partly_read: dict[str, file_tools.Pages] = {}
         self.granted_tools = GrantedTools(config, node.name, assignment.session, stop, self.deadline, self.place)
         self.ending: Ending | None = None
         self.acted = False
-        self.tries_left = 2
-        self.clashed = False
+        self.reviewer = config.reviewer(node.name, None if self.task else assignment.agent)  # empty: there is none
+        self.worker_is_a_command = bool(self.task or config.mesh.agents[assignment.agent].command)
+        self.failures = Counter[str]()  # at the gate, by kind
+        self.failing_before: dict[tuple[str, ...], bool] = {}  # by check: whether it fails without the change too
         self._last_notes = ""
+
+    def _show_thread(self) -> None:
+        """The prompt has only the start of a long memo of the thread."""
+        for earlier in self.assignment.thread:
+            file = self.mailbox.folder.parent / thread_file(earlier.memo)
+            file.parent.mkdir(exist_ok=True)
+            file.write_bytes(earlier.text.encode(errors="replace"))
+
+    def ran(self, command: str, code: int | None) -> None:
+        """Keep for the reviewer that a command or a tool was run. None: how it ended is not known."""
+        commands = self.place.change.facts.commands
+        commands.append((one_line(self.hide(command), _COMMAND), code))
+        del commands[:-_KEPT]
+
+    def was_read(self, path: str) -> None:
+        read = self.place.change.facts.read
+        if path not in read and len(read) < _KEPT:
+            read.append(path)
 
     def catch_up(self) -> None:
         """Merge what the operator has done meanwhile into the change."""

@@ -25,6 +25,7 @@ from mesh_bus.routing.decision import Origin
 from mesh_bus.sessions import file_tools, gate, rule_changes
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.session import Session
+from mesh_bus.sessions.tool import Tool
 from mesh_bus.text import one_line, quote
 
 # Small models often give one action where a list is asked for.
@@ -35,6 +36,7 @@ def read_file(session: Session, path: str, offset: int = 1) -> str:
     """Read a text file, from line `offset`."""
     page = file_tools.read_file(session.place.view, path, offset, session.partly_read)
     session.secrets.refresh_for(session.place.view.resolve(path))
+    session.was_read(session.place.view.resolve(path))
     return page
 
 
@@ -75,14 +77,15 @@ def run_command(session: Session, command: str) -> str:
         with suppress(Refused):
             session.secrets.refresh_for(session.place.view.resolve(word))
     result = session.run(["sh", "-c", command])
+    session.ran(command, result.code)
     return f"Exit code {result.code}.\n{result.output}"
 
 
 def tick_action(session: Session, number: int) -> str:
-    """Record that an action is done, after you have done it. The first checkbox is number 1."""
+    """Tick one of the memo's checkboxes, once it is really done. The first is number 1."""
     session.edit_memo(lambda text: tick(text, number))
-    left = _first_open(session)
-    return f"Ticked. Next, do action {left}." if left else "Ticked. Now call the tool finish, with your notes."
+    left = [str(n) for n, action in enumerate(actions_in(session.mailbox.text() or ""), 1) if not action.ticked]
+    return f"Ticked. Still open: {', '.join(left)}." if left else "Ticked. None is open now."
 
 
 def send_memo(
@@ -179,6 +182,7 @@ def scan(session: Session) -> str:
 def propose_recipient(session: Session, project: str, why: str) -> str:
     """Propose a recipient for the memo that you were asked to place. The operator decides."""
     session.assignment.propose(project, session.hide(why))
+    session.ran(f"propose_recipient {project}", 0)
     return "Proposed."
 
 
@@ -191,46 +195,13 @@ def write_question(session: Session, question: str) -> str:
 
 
 def finish(session: Session, notes: str, blocked: bool = False) -> str:
-    """End the work, with notes on what was done. With blocked=true, on why it cannot be done."""
+    """Hand in the work, with notes for the memo's sender. With blocked=true, the notes say why it cannot be done."""
     if notes.strip():
         session.add_notes(notes)
     if blocked:
         session.end(Ending("blocked", f"The agent is blocked: {notes.strip() or 'it gave no cause'}"))
         return "The memo is held for the operator."
     return gate.claim_finished(session) or "The session is over."
-
-
-@dataclass(frozen=True)
-class Tool:
-    function: Callable[..., str]
-    granted: Callable[[Policy], bool] = lambda policy: True
-    acts: bool = True  # False: it only looks, so a session cut off after it can simply start again
-
-    @cached_property
-    def _arguments(self) -> type[BaseModel]:
-        _, *parameters = inspect.signature(self.function).parameters.values()
-        fields: dict[str, Any] = {
-            p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
-        }
-        config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-        return create_model(self.function.__name__, __config__=config, **fields)
-
-    @cached_property
-    def spec(self) -> ToolSpec:
-        schema = self._arguments.model_json_schema()
-        kept = ("type", "items")
-        properties = {name: {k: v for k, v in p.items() if k in kept} for name, p in schema["properties"].items()}
-        parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
-        return ToolSpec(self.function.__name__, inspect.getdoc(self.function) or "", parameters)
-
-    def __call__(self, session: Session, arguments: Mapping[str, Any]) -> str:
-        try:
-            checked = self._arguments.model_validate({k: v for k, v in arguments.items() if v is not None})
-        except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            takes = ", ".join(self._arguments.model_fields)
-            raise Refused(f"Wrong arguments ({faults}). Call {self.spec.name}({takes}) again.") from None
-        return self.function(session, **dict(checked))
 
 
 TOOLS = (

@@ -46,7 +46,7 @@ def programs(config: Config, node: Node) -> set[str]:
     """The node's own files that its config has the bus run. An agent must not be able to rewrite its own gate."""
     policy = config.policy(node.name)
     commands = [*policy.checks, *policy.prepare, *(task.run for task in config.mesh.types.values())]
-    commands += (config.mesh.agents[name].command for name in policy.agent)
+    commands += (config.mesh.agents[name].command for name in policy.every_agent)
     words = (c[1] if len(c) > 1 and _INTERPRETER.fullmatch(os.path.basename(c[0])) else c[0] for c in commands if c)
     files = (os.path.normpath(node.path / word) for word in words)
     return {

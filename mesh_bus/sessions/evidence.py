@@ -1,0 +1,83 @@
+"""What the reviewer is given: the memo, what was done about it, and the facts that the gate has worked out."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+
+from mesh_bus.changes import weakening
+from mesh_bus.changes.diff import Shown, fingerprint
+from mesh_bus.memos.actions import notes as notes_in
+from mesh_bus.nodes.instructions import read_instructions
+from mesh_bus.sessions.checks import Ran
+from mesh_bus.sessions.session import Session
+from mesh_bus.text import decode, one_line, some
+
+_DIFF = 40_000  # characters
+_MEMO = 20_000
+_MESSAGE = 4_000
+_PASSED_CHECK = 1_000
+_MESSAGES = 10
+
+
+def identity(session: Session, notes: str) -> str:
+    """The same for the same work: the memo, the change, the notes, what is sent, and the commands that were run."""
+    change = session.place.change
+    sent = sorted(hashlib.sha256(data).hexdigest() for data in session.mailbox.outgoing()[0].values())
+    commands = sorted({json.dumps(each) for each in change.facts.commands})
+    facts = [session.assignment.original, notes, sent, commands, list(session.assignment.answers)]
+    return fingerprint(change.contents, Shown.aside(change).steps, facts)
+
+
+def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> str:
+    """All that others wrote stands inside `tag`, which none of them could know, so none of it can close its quotation."""
+    assignment = session.assignment
+    source = f"the project {assignment.sender}" if assignment.sender else "the operator"
+    parts = [f"Today is {assignment.today}."]
+    for title, text in (
+        (f"The memo, from {source}", _shorten(assignment.original, _MEMO, f"memos/incoming/{assignment.name}")),
+        *(("Said to the worker since", _shorten(each, _MESSAGE)) for each in assignment.answers[-_MESSAGES:]),
+        ("The worker's notes", _shorten(notes or notes_in(assignment.text), _MEMO, f"memos/incoming/{assignment.name}")),
+        *_what_was_done(session),
+        *((f"The project's check `{shlex.join(ran.check)}` passed", ran.output[-_PASSED_CHECK:]) for ran in checks),
+    ):
+        parts.append(f"{title}:\n<{tag}>\n{text.strip()}\n</{tag}>" if text.strip() else f"{title}.")
+    if files := list(read_instructions(session.place.view).texts):
+        parts.append(f"The project's own rules, which the worker had, are in {some(files)}.")
+    if facts := _facts(session, checks):
+        parts.append("The bus has found:\n" + "\n".join(f"- {fact}." for fact in facts))
+    return "\n\n".join(parts)
+
+
+def _what_was_done(session: Session) -> Iterator[tuple[str, str]]:
+    change = session.place.change
+    shown = Shown.aside(change)
+    diff = shown.text(change.contents)
+    if len(diff) > _DIFF:
+        yield "The files that it changed", "\n".join(one_line(path) for path in shown.files[:300])
+        yield "The start of the diff. Call diff for any file's", diff[: _DIFF // 2]
+    elif diff:
+        yield "The diff", diff
+    for name, data in session.mailbox.outgoing()[0].items():
+        yield "A memo that it sends", _shorten(decode(data) or "", _MESSAGE, f"memos/outgoing/{name}")
+    if commands := change.facts.commands:
+        lines = (f"[{'?' if code is None else code}] {command}" for command, code in commands)
+        yield "The commands and tools that it ran, each after its exit code", "\n".join(lines)
+    if change.facts.read:
+        yield "The files that it opened with read_file", some(change.facts.read, 40)
+
+
+def _facts(session: Session, checks: Sequence[Ran]) -> list[str]:
+    change, policy = session.place.change, session.place.policy
+    facts = [] if Shown.aside(change).steps else ["No file was changed"]
+    facts += weakening.findings(change, policy.checks)
+    if not change.facts.commands and not session.worker_is_a_command:
+        facts.append("The worker ran no command" if policy.shell else "The worker has no shell, so it ran no command")
+    if policy.checks and not checks:
+        facts.append("The project's checks could not run yet, and will run before the work lands")
+    return facts
+
+
+def _shorten(text: str, most: int, path: str = "") -> str:
+    rest = f" All of it is in {path}." if path else ""
+    return text if len(text) <= most else f"{text[:most]}\n[Cut here.{rest}]"
