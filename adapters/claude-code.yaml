@@ -11,6 +11,7 @@ arguments:
   - --verbose
   - --include-partial-messages # only these carry a reply's final token count
   - "{% if model %}--model={{ model }}{% endif %}"
+  - "{% if effort %}--effort={{ effort }}{% endif %}"
   - --max-turns={{ turns }}
   - "{% if usd %}--max-budget-usd={{ usd }}{% endif %}"
   - --permission-mode=acceptEdits

@@ -11,6 +11,7 @@ arguments:
   - --skip-git-repo-check
   - --ignore-rules
   - "{% if model %}--model={{ model }}{% endif %}"
+  - "{% if effort %}--config=model_reasoning_effort={{ effort }}{% endif %}"
   # Codex's own sandbox cannot always start inside the bus's, and every patch then fails. One of the two is always on.
   - --sandbox={% if sandbox %}danger-full-access{% elif writes %}workspace-write{% else %}read-only{% endif %}
   - --profile=bus

@@ -20,7 +20,7 @@ agents:
 #     usd_per_month: 50
 #     usd_per_session: 2
 #     tokens_per_session: 2000000
-#     turns_per_session: 60
+#     turns_per_session: 150
 #     minutes_per_session: 30
 #     sessions_per_day: 200
 #     sessions_per_thread: 12

@@ -2,64 +2,101 @@
 
 import time
 
-from mesh_bus.adapters.catalog import Listing
+from mesh_bus.adapters.catalog import Listing, Tokens
 from mesh_bus.adapters.contract import Harness, Usage
 from mesh_bus.adapters.faults import Backoff, Fault, Kind, verdict
 from mesh_bus.adapters.history import History
 from mesh_bus.adapters.lines import Json, encode
 from mesh_bus.adapters.models import Models
+from mesh_bus.adapters.replies import Reply, read_reply
 from mesh_bus.config.agents import Agent
 
 REFUSED = Usage(0, 0.0)
+_IMAGE_WORDS = ("image", "vision", "multimodal")
 
 
-def ask(agent: Agent, harness: Harness, models: Models, history: History) -> tuple[Json, Usage]:
-    backoff = Backoff()
-    while True:  # ends, since the history can shrink only so often and the backoff has only so many pauses
-        harness.check()
+class Asker:
+    def __init__(self, agent: Agent, harness: Harness, models: Models) -> None:
+        self.agent, self.harness, self._models = agent, harness, models
+        self.is_blind = False  # known from the first reply on
+
+    def ask(self, history: History, longest: int) -> Reply:
+        """Raises Fault if the window is full, and ends the session on any other fault that lasts."""
+        harness, backoff = self.harness, Backoff()
+        while True:  # ends, since the history can be mended only so often and the backoff has only so many pauses
+            harness.check()
+            try:
+                return self._try(history, longest)
+            except Fault as fault:
+                harness.check()  # a call that was stopped is no fault of the provider's
+                harness.note("fault", problem=str(fault))
+                if fault.kind is Kind.CONTEXT:
+                    raise
+                if _mend(history, fault):
+                    continue
+                pause = backoff.pause(fault, time.monotonic(), self._longest_wait(history))
+                if pause is None:
+                    raise verdict(fault, self.agent.model, self.agent.api_key_env) from None
+                harness.stop.wait(min(pause, harness.deadline - time.monotonic()))
+
+    def _longest_wait(self, history: History) -> float:
+        """Work that has begun waits if nobody else could do it, and as long as it has as much time again to work."""
+        conversation = self.harness.conversation
+        if not (history.turns and conversation) or conversation.has_stand_in():
+            return 0
+        return (self.harness.deadline - time.monotonic()) / 2
+
+    def _try(self, history: History, longest: int) -> Reply:
+        agent, harness = self.agent, self.harness
+        listing = self._models.describe(agent, harness.deadline, harness.stop)
+        self.is_blind = listing.is_blind
+        settings = {"temperature": agent.temperature, "reasoning_effort": agent.effort}
+        request = history.request(listing.wants_cache_marks) | {k: v for k, v in settings.items() if v is not None}
+        most = history.most_tokens  # all of it at the dearest rate, since the provider's cache may miss
+        allowed = harness.reserve(most, min(longest, listing.max_output or longest), listing.ceiling(most, agent.price))
+        usage: Usage | None = None
         try:
-            return _try(agent, harness, models, history)
+            response = self._models.complete(agent, {**request, "max_tokens": allowed}, harness.deadline, harness.stop)
+            usage = _meter(agent, listing, history, response, allowed)
         except Fault as fault:
-            harness.check()  # a call that was stopped is no fault of the provider's
-            harness.note("fault", problem=str(fault))
-            if fault.kind is Kind.CONTEXT and history.shrink():
-                continue
-            pause = backoff.pause(fault, time.monotonic())
-            if pause is None:
-                raise verdict(fault, agent.model, agent.api_key_env) from None
-            harness.stop.wait(min(pause, harness.deadline - time.monotonic()))
+            usage = None if fault.cut_off else REFUSED
+            raise
+        finally:
+            harness.spend(usage)
+        if response["left_out"]:
+            harness.note("left_out", settings=response["left_out"])
+        reply = read_reply(response, history.call_ids, allowed)
+        harness.note("reply", text=reply.text, finish=reply.finish, tokens=usage.tokens, usd=usage.usd)
+        return reply
 
 
-def _try(agent: Agent, harness: Harness, models: Models, history: History) -> tuple[Json, Usage]:
-    listing = models.describe(agent, harness.deadline, harness.stop)
-    request = history.request(listing.wants_cache_marks)
-    wanted = min(agent.max_tokens, listing.max_output or agent.max_tokens)
-    allowed = harness.reserve(history.most_tokens, wanted, agent.price or listing.ceiling(history.most_tokens))
-    usage: Usage | None = None
-    try:
-        sampling = {} if agent.temperature is None else {"temperature": agent.temperature}
-        response = models.complete(
-            agent, {**request, **sampling, "max_tokens": allowed}, harness.deadline, harness.stop
-        )
-        usage = _meter(agent, listing, history, response, allowed)
-        return response, usage
-    except Fault as fault:
-        usage = None if fault.cut_off else REFUSED
-        raise
-    finally:
-        harness.spend(usage)
+def _mend(history: History, fault: Fault) -> bool:
+    """Take out of the history what the provider will not have. False if that is not the trouble."""
+    if fault.kind is Kind.THINKING:
+        return history.strip_thinking()
+    # Servers refuse an image with any status: llama.cpp with 500, OpenRouter with 404.
+    names_images = fault.status not in (None, 429) and any(word in fault.text.lower() for word in _IMAGE_WORDS)
+    follows_images = fault.kind is Kind.REQUEST and bool(history.turns) and history.turns[-1].has_images
+    return (names_images or follows_images) and history.drop_images()
 
 
 def _meter(agent: Agent, listing: Listing, history: History, response: Json, allowed: int) -> Usage:
     """LiteLLM reports missing counts as 0. They are estimated, from above, or no cap would ever trip."""
     counts = response.get("usage") or {}
-    read, written = (max(counts.get(name) or 0, 0) for name in ("prompt_tokens", "completion_tokens"))
-    counted = bool(read and written)
-    read = read or history.most_tokens
+    sent, written = _count(counts, "prompt_tokens"), _count(counts, "completion_tokens")
+    is_counted = bool(sent and written)
+    sent = sent or history.most_tokens
     written = written or min(len(encode(response.get("choices"))), allowed)
-    history.measured(read + written)
-    price = agent.price or listing.ceiling(read)
-    # LiteLLM's own figure knows about cache reads, and OpenRouter's comes from OpenRouter.
-    if counted and not agent.price and (price or listing.provider == "openrouter") and (response["usd"] or 0) > 0:
-        return Usage(read + written, response["usd"])
-    return Usage(read + written, None if price is None else (read * price.input + written * price.output) / 1e6)
+    details = counts.get("prompt_tokens_details") or {}
+    cached = min(_count(details, "cached_tokens"), sent)
+    tokens = Tokens.split(sent, cached, min(_count(details, "cache_creation_tokens"), sent - cached), written)
+    history.measured(sent + written)
+    usd = listing.cost(tokens, sent, agent.price)
+    # LiteLLM's own figure knows more of the map's rates, and OpenRouter's comes from OpenRouter.
+    if is_counted and not agent.price and (usd or listing.provider == "openrouter") and (response["usd"] or 0) > 0:
+        usd = response["usd"]
+    return Usage(sent + written, usd, sent, cached)
+
+
+def _count(counts: Json, name: str) -> int:
+    return max(int(counts.get(name) or 0), 0)

@@ -2,15 +2,20 @@
 
 import re
 
-from mesh_bus.adapters.asking import ask
+from mesh_bus.adapters.asking import Asker
 from mesh_bus.adapters.contract import Failed, Harness
+from mesh_bus.adapters.fitting import next_reply
 from mesh_bus.adapters.history import History
 from mesh_bus.adapters.models import Models
-from mesh_bus.adapters.replies import Reply, ToolCall, read_reply
+from mesh_bus.adapters.replies import Reply, ToolCall
+from mesh_bus.adapters.turns import Turn
 from mesh_bus.config.agents import Agent
 
 WARN_AT, FAIL_AT = 3, 6  # turns in a row with the same calls and the same results
-_REPEATING = "\n\nYou have done exactly this {} times in a row, with the same result. Do something else, or finish."
+NUDGES = 3  # replies in a row with no call, before one is taken as the claim to have finished
+_REPEATING = "\n\nYou have done exactly this {} times in a row, with the same result. Do something else."
+_CUT_OFF = "The session was cut off, so this call may or may not have run. Check before you repeat it."
+_NOT_RUN = "Not run: the session ended before this call."
 _FAILURE = re.compile(r"Error: |Exit code (?!0\.)")
 _TOO_SOON = (
     "Not finished: another call in this reply failed. Read its result and mend that, then call finish again. "
@@ -19,33 +24,72 @@ _TOO_SOON = (
 _UNFINISHED = {
     "empty": "No reply came from you. Go on with the work, using the tools.",
     "length": "Your reply was cut off at its length limit. Go on in smaller steps, using the tools.",
+    "window": "Your reply was cut off at the context window's length limit. Go on in smaller steps, using the tools.",
     "malformed_function_call": "Your tool call could not be read. Make it again, with one JSON object as arguments.",
 }
 
 
 def run(agent: Agent, harness: Harness, models: Models) -> None:
-    history = History(harness.instructions, harness.request, harness.tools)
-    previous, repeats = None, 0
-    while not harness.ended:
-        response, usage = ask(agent, harness, models, history)
-        reply = read_reply(response, history.call_ids)
-        harness.note("reply", text=reply.text, finish=reply.finish, tokens=usage.tokens, usd=usage.usd)
-        answers = _run_calls(harness, reply.calls) if reply.calls else _answer_silence(agent, harness, reply)
-        if harness.ended or not answers:
+    asker = Asker(agent, harness, models)
+    history, reply = _begin(asker)
+    previous, repeats, silences = None, 0, 0
+    while True:
+        silences = 0 if reply.calls else silences + (reply.finish not in _UNFINISHED)
+        turn = _take_turn(asker, history, reply, nudge=silences <= NUDGES)
+        if harness.ended or not (turn.results or turn.told):
             return
-        turn = ([(call.name, call.arguments) for call in reply.calls], tuple(answers))
-        previous, repeats = turn, repeats + 1 if turn == previous else 1
+        happened = [(c.name, c.arguments) for c in reply.calls], [r["content"] for r in turn.results], turn.told
+        previous, repeats = happened, repeats + 1 if happened == previous else 1
         if repeats >= FAIL_AT:
             raise _stuck(agent, reply)
-        if repeats >= WARN_AT:
+        if repeats >= WARN_AT and turn.results:
             harness.note("repeating", times=repeats)
-            answers[-1] += _REPEATING.format(repeats)
-        history.add(reply, answers)
+            turn.results[-1]["content"] += _REPEATING.format(repeats)
+            _keep(harness, history)
+        reply = next_reply(asker, history)
 
 
-def _run_calls(harness: Harness, calls: list[ToolCall]) -> list[str]:
+def _begin(asker: Asker) -> tuple[History, Reply]:
+    """The memo's history and the session's first reply. Nothing is kept before that, so an outage adds nothing."""
+    harness = asker.harness
+    if harness.conversation and (found := harness.conversation.resume()):
+        kept, news = found
+        if history := History.resume(kept, news, harness.tools):
+            harness.note("resumed", turns=len(history.turns), news=news)
+            try:
+                return history, next_reply(asker, history)
+            except Failed as error:  # a history that the provider rejects would hold the memo for ever
+                harness.note("begun_again", problem=str(error))
+    history = History.begin(harness.instructions, harness.request, harness.tools)
+    return history, next_reply(asker, history)
+
+
+def _take_turn(asker: Asker, history: History, reply: Reply, *, nudge: bool) -> Turn:
+    """The turn is kept before its calls run, for a kill, and again with whatever came of them."""
+    harness = asker.harness
+    history.turns.append(Turn.of(reply, [_CUT_OFF] * len(reply.calls), blind=asker.is_blind))
+    _keep(harness, history)
+    results, told = [_NOT_RUN] * len(reply.calls), None
+    try:
+        if reply.calls:
+            _run_calls(harness, reply.calls, results)
+        else:
+            told = _UNFINISHED.get(reply.finish) or (_nudge(harness) if nudge else harness.claim_finished())
+    finally:
+        turn = history.turns[-1] = Turn.of(reply, results, blind=asker.is_blind)
+        turn.told = [told] if told else []
+        _keep(harness, history)
+    return turn
+
+
+def _keep(harness: Harness, history: History) -> None:
+    if harness.conversation:
+        harness.conversation.keep(history.as_kept())
+
+
+def _run_calls(harness: Harness, calls: list[ToolCall], results: list[str]) -> None:
     """Calls that end the session come last, so that none is dropped, and wait if the model has a failure to see."""
-    results, failed = {}, False
+    failed = False
     for number, call in sorted(enumerate(calls), key=lambda pair: _ends_session(pair[1])):
         if harness.ended:
             harness.note("not_run", tool=call.name)
@@ -56,9 +100,9 @@ def _run_calls(harness: Harness, calls: list[ToolCall]) -> list[str]:
         if failed and call.name == "finish" and not call.problem and call.arguments.get("blocked") is not True:
             results[number] = _TOO_SOON
             continue
+        results[number] = _CUT_OFF  # which stands if the call raises
         results[number] = call.problem or harness.call(call.name, call.arguments)
         failed |= bool(call.problem or _FAILURE.match(results[number]))
-    return [result for _, result in sorted(results.items())]
 
 
 def _ends_session(call: ToolCall) -> int:
@@ -67,15 +111,18 @@ def _ends_session(call: ToolCall) -> int:
     return 2 if call.name == "finish" else int(waits or call.name == "write_question")
 
 
-def _answer_silence(agent: Agent, harness: Harness, reply: Reply) -> list[str]:
-    """What to tell a model that called no tool, or nothing if the session is over."""
-    if reply.finish == "content_filter":
-        raise Failed(f"The content filter of {agent.model} blocked its reply; reword the memo or use another agent.")
-    told = _UNFINISHED.get(reply.finish) or harness.claim_finished()
-    return [told] if told else []
+def _nudge(harness: Harness) -> str:
+    harness.note("nudge")
+    names = [tool.name for tool in harness.tools]
+    said = "You called no tool, and nobody reads a reply in prose."
+    if "finish" not in names:
+        return f"{said} Go on, or give your result, by calling one of your tools: {', '.join(names)}."
+    asking = " To ask the operator, call write_question." if "write_question" in names else ""
+    return f"{said} Go on with the work, or call finish with your notes if it is done or cannot be done.{asking}"
 
 
 def _stuck(agent: Agent, reply: Reply) -> Failed:
     what = f"repeated the same {reply.calls[0].name[:64]} call" if reply.calls else "gave no usable reply"
-    remedy = "raise its max_tokens" if reply.finish == "length" else "make the memo more specific"
+    remedies = {"length": "raise its max_tokens", "window": "give it a larger context"}
+    remedy = remedies.get(reply.finish, "make the memo more specific")
     return Failed(f"{agent.model} {what} {FAIL_AT} times in a row; {remedy} or use a stronger model.")

@@ -1,4 +1,4 @@
-"""What LiteLLM's map knows of a model: its price, its longest reply and its way of caching."""
+"""What LiteLLM's map knows of a model: its price, its longest reply, its way of caching, and whether it sees."""
 
 import json
 import re
@@ -13,9 +13,9 @@ from mesh_bus.config.agents import Price
 
 # Not the rates for batches, priority or long-lived caches, which the bus never asks for.
 _ABOVE = r"(?:_above_(\d+)k_tokens)?"
-_INPUT = re.compile(f"(?:input_cost_per_token|cache_creation_input_token_cost){_ABOVE}")
 _FRESH = re.compile(f"input_cost_per_token{_ABOVE}")
 _CACHED = re.compile(f"cache_read_input_token_cost{_ABOVE}")
+_WRITTEN = re.compile(f"cache_creation_input_token_cost{_ABOVE}")
 _OUTPUT = re.compile(f"output_cost_per_(?:reasoning_)?token{_ABOVE}")
 
 
@@ -24,6 +24,24 @@ class Tokens(NamedTuple):
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
+
+    @classmethod
+    def split(cls, sent: int, cache_read: int, cache_write: int, output: int) -> "Tokens":
+        """From counts in which the input includes what the cache had a part in."""
+        return cls(max(sent - cache_read - cache_write, 0), cache_read, cache_write, output)
+
+    @property
+    def sent(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+
+class _Rates(NamedTuple):
+    """USD per million, for each field of `Tokens`."""
+
+    input: float
+    cache_read: float
+    cache_write: float
+    output: float
 
 
 @dataclass(frozen=True)
@@ -43,18 +61,34 @@ class Listing:
             return "claude" in self.name and bool(self.entry.get("supports_prompt_caching"))
         return self.provider == "anthropic" or (self.provider == "openrouter" and "claude" in self.name)
 
-    def ceiling(self, input_tokens: int) -> Price | None:
-        """The dearest rates that a request of this size can meet. The map says 0 for much that it does not know."""
-        price = Price(input=self._dearest(_INPUT, input_tokens), output=self._dearest(_OUTPUT, input_tokens))
-        return price if price.input or price.output else None
+    @property
+    def is_blind(self) -> bool:
+        """A model that is not in the map may see, and is tried."""
+        return bool(self.entry) and not self.entry.get("supports_vision")
 
-    def cost(self, tokens: Tokens, largest_request: int) -> float | None:
-        """Dollars for what a vendor CLI has used, at the rates for its largest request."""
-        if not (price := self.ceiling(largest_request)):
-            return None
-        fresh, cached = (self._dearest(rate, largest_request) or price.input for rate in (_FRESH, _CACHED))
-        rates = (fresh, cached, price.input, price.output)
-        return sum(count * rate for count, rate in zip(tokens, rates, strict=True)) / 1e6
+    def ceiling(self, input_tokens: int, own: Price | None = None) -> Price | None:
+        """The dearest rates that a request of this size can meet, whatever the cache does. `own` is the agent's."""
+        rates = self._rates(input_tokens, own)
+        return rates and Price(input=max(rates.input, rates.cache_read, rates.cache_write), output=rates.output)
+
+    def cost(self, tokens: Tokens, largest_request: int, own: Price | None = None) -> float | None:
+        """Dollars for some calls, at the rates for the largest of them."""
+        rates = self._rates(largest_request, own)
+        return rates and sum(count * rate for count, rate in zip(tokens, rates, strict=True)) / 1e6
+
+    def _rates(self, input_tokens: int, own: Price | None) -> _Rates | None:
+        fresh, read, write, output = (
+            self._dearest(rate, input_tokens) for rate in (_FRESH, _CACHED, _WRITTEN, _OUTPUT)
+        )
+        if own is None:  # the map says 0 for much that it does not know
+            return _Rates(fresh, read or fresh, write or fresh, output) if fresh or output else None
+
+        def cache_rate(given: float | None, in_map: float) -> float:
+            if given is not None:
+                return given
+            return own.input * in_map / fresh if in_map and fresh else own.input
+
+        return _Rates(own.input, cache_rate(own.cache_read, read), cache_rate(own.cache_write, write), own.output)
 
     def _dearest(self, rate: re.Pattern[str], input_tokens: int) -> float:
         tiers = [tier for tier in self.entry.get("tiered_pricing", ()) if tier.get("range", [0])[0] <= input_tokens]

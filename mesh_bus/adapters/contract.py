@@ -47,6 +47,13 @@ def images_of(result: str) -> Sequence[Image]:
 class Usage:
     tokens: int
     usd: float | None  # None: the model has no known price, which is not the same as free
+    input: int = 0  # of the tokens, all that were sent
+    cached: int = 0  # of the input, those read from the provider's cache
+
+    @property
+    def counted(self) -> int:
+        """Toward tokens_per_session, where a cache read counts at a tenth."""
+        return self.tokens - self.cached * 9 // 10
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,10 @@ class Failed(MeshError):
 
 class Cut(MeshError):
     """The session was stopped, or reached a limit. Raised by the harness; an agent lets it pass."""
+
+
+class TooLarge(Cut):
+    """Even with its caps untouched, the session cannot afford a request of this size."""
 
 
 class Place(Protocol):
@@ -111,6 +122,18 @@ class Account(Protocol):
         """What to raise for a cap: turns, tokens or usd."""
 
 
+class Conversation(Protocol):
+    """Where the built-in agent's history is kept from one session of a memo to the next."""
+
+    def resume(self) -> tuple[Mapping[str, Any], str] | None:
+        """The history that was last kept, and what to tell the model is new since. None: it begins afresh."""
+
+    def keep(self, history: Mapping[str, Any]) -> None: ...
+
+    def has_stand_in(self) -> bool:
+        """Whether another agent could take the memo over now."""
+
+
 class Harness(Protocol):
     """All that a session offers its agent."""
 
@@ -132,6 +155,10 @@ class Harness(Protocol):
     def tools(self) -> Sequence[ToolSpec]: ...
 
     @property
+    def conversation(self) -> Conversation | None:
+        """None: nothing is kept, and a long rate limit is not waited out."""
+
+    @property
     def ended(self) -> bool:
         """A tool call has settled the session: the agent must return."""
 
@@ -142,7 +169,7 @@ class Harness(Protocol):
         """Run a tool. An unknown name, wrong arguments and failures all come back as text for the model."""
 
     def claim_finished(self) -> str | None:
-        """The agent fell silent without ending the session. Returns what to tell it for one more try, or None."""
+        """The agent stays silent without ending the session. Returns what to tell it for one more try, or None."""
 
     def reserve(self, input_tokens: int, output_tokens: int, price: Price | None) -> int:
         """Set aside the most that one model call can cost, or raise Cut. Returns the output tokens it may ask for."""

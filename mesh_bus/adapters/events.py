@@ -68,7 +68,8 @@ def _codex_log(entry: Json, report: Report) -> bool:
 
 
 def _codex_tokens(usage: Json) -> Tokens:
-    return _split(_count(usage, "input_tokens"), _count(usage, "cached_input_tokens"), _count(usage, "output_tokens"))
+    sent, cached, output = (_count(usage, f"{name}_tokens") for name in ("input", "cached_input", "output"))
+    return Tokens.split(sent, cached, _count(usage, "cache_write_input_tokens"), output)
 
 
 def _gemini(event: Json, report: Report) -> bool:
@@ -80,7 +81,7 @@ def _gemini(event: Json, report: Report) -> bool:
         case {"type": "result"}:
             stats = event.get("stats") or {}
             read = _count(stats, "input_tokens")  # thinking is only in the total
-            report.total = _split(read, _count(stats, "cached"), max(_count(stats, "total_tokens") - read, 0))
+            report.total = Tokens.split(read, _count(stats, "cached"), 0, max(_count(stats, "total_tokens") - read, 0))
             if (error := event.get("error")) and "TurnLimit" in error["type"]:
                 report.limit = "turns"
             elif error:
@@ -93,12 +94,10 @@ def _gemini_log(entry: Json, report: Report) -> bool:
         case {"type": "gemini", "id": str(reply), "tokens": dict(tokens)}:
             report.model = entry.get("model") or report.model
             read = _count(tokens, "input")
-            report.replies[reply] = _split(read, _count(tokens, "cached"), max(_count(tokens, "total") - read, 0))
+            report.replies[reply] = Tokens.split(
+                read, _count(tokens, "cached"), 0, max(_count(tokens, "total") - read, 0)
+            )
     return False
-
-
-def _split(read: int, cached: int, output: int) -> Tokens:
-    return Tokens(max(read - cached, 0), cached, 0, output)
 
 
 def _count(counts: Json, name: str) -> int:

@@ -30,6 +30,7 @@ _QUOTA = re.compile(
 )
 _KEY = re.compile(r"api[ _-]?key (not valid|expired)|API_KEY_INVALID|(invalid|incorrect)[ _](x-)?api[ _-]?key", re.I)
 _MODEL = re.compile(r"model_not_found|(unknown|invalid|not a valid) model|model \S+ (not found|does not exist)", re.I)
+_THINKING = re.compile(r"signature\W+in\W+thinking|thinking\W+blocks? .{0,60}cannot be modified", re.I)
 _STATUS = re.compile(r"\b(?:status|code|HTTP|error)\W{1,4}([45]\d\d)\b", re.I)
 _HINT = re.compile(r"(?:retryDelay\W+|(?:retry|try again) in )((?:[\d.]+ ?(?:ms|[hms])[a-z]* ?)+)", re.I)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -41,6 +42,7 @@ class Kind(Enum):
     KEY = auto()
     MODEL = auto()
     CONTEXT = auto()
+    THINKING = auto()  # signed thinking that does not match the conversation before it
     REQUEST = auto()
 
 
@@ -75,6 +77,8 @@ class Fault(Exception):
             return Kind.PASSING
         if status == 413 or _CONTEXT.search(self.text):
             return Kind.CONTEXT
+        if _THINKING.search(self.text):
+            return Kind.THINKING
         if status == 404 or _MODEL.search(self.text):
             return Kind.MODEL
         return Kind.PASSING if status is None or status >= 500 else Kind.REQUEST
@@ -97,7 +101,7 @@ def verdict(fault: Fault, who: str, key_variable: str | None = None) -> Unavaila
         case Kind.CONTEXT:
             remedy = "shorten the memo or the node's instructions, lower max_tokens, or use a larger context"
             return Failed(f"The request does not fit the context window of {who} ({fault}); {remedy}.")
-        case Kind.REQUEST:
+        case Kind.REQUEST | Kind.THINKING:
             return Failed(f"{who} rejected the request ({fault}); correct the agent in mesh.yaml or use another.")
 
 
@@ -108,12 +112,15 @@ class Backoff:
         self._pauses = iter(PAUSES)
         self._first: float | None = None
 
-    def pause(self, fault: Fault, now: float) -> float | None:
-        """Seconds to wait before the next try, or None if there is to be none."""
+    def pause(self, fault: Fault, now: float, longest: float = 0) -> float | None:
+        """Seconds to wait before the next try, or None. A wait that the provider names may take up to `longest`."""
         self._first = now if self._first is None else self._first
         usual = next(self._pauses, None)
         if usual is None or fault.kind is not Kind.PASSING:
             return None
+        if fault.wait is not None and fault.wait <= longest:
+            self._first += fault.wait
+            return fault.wait
         # Jitter keeps parallel sessions from coming back together.
         pause = usual * random.uniform(0.8, 1.2) if fault.wait is None else fault.wait
         return pause if now + pause <= self._first + PATIENCE else None

@@ -1,95 +1,191 @@
-"""The conversation so far: what is sent, how large it can be, and how it is made to fit."""
+"""The conversation so far: what is sent, how large it can be, and how it is made to fit.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+It only grows at its end, so that the provider's cache holds. Whatever changes an earlier part takes Claude's
+thinking out of all the turns, since the provider refuses thinking that follows a changed part.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from mesh_bus.adapters.contract import ToolSpec
 from mesh_bus.adapters.lines import Json, encode
-from mesh_bus.adapters.replies import Reply
-from mesh_bus.text import one_line
+from mesh_bus.adapters.turns import Turn, ends
 
 TEMPLATE_TOKENS = 600  # what a provider adds unseen, such as Anthropic's preamble on tools
 SHORT_RESULT = 400
-DONE_LINES = 30
-_GAP = "\n[... cut to fit the context window; ask for a smaller part if you need it ...]\n"
-_DONE = "\n\nYour earlier turns were dropped to fit the context window. Their last calls, which need no repeating:\n"
+OUTLINE_LINES = 30
+NEWS_CHARACTERS = 12_000
+_USUAL_BYTES = 3  # to a token, where an estimate will do
+_MARK = {"cache_control": {"type": "ephemeral"}}
+_SUMMARY = "Your earlier turns no longer fit the context window. Your own summary of them:\n"
+_OUTLINE = "Some turns were dropped to fit the context window. The last of them, which need no repeating:\n"
+_NEWS = "During those turns you were told:\n"
 
 
 @dataclass
-class _Turn:
-    said: Json
-    heard: list[Json]  # a result for each call, or one message from the bus
-    done: list[str]  # what is remembered of it once it is dropped
+class History:
+    instructions: str
+    opening: str
+    tools: list[Json]
+    turns: list[Turn] = field(default_factory=list)
+    # What is left of the turns that are gone.
+    summary: str = ""
+    outline: list[str] = field(default_factory=list)
+    old_news: str = ""
+    # The provider's own count of the last request and its reply, and the size of the history then.
+    counted: int = 0
+    counted_size: int = 0
+    most_counted: int = 0  # the same, but never lowered by a guess at what shrinking has saved
+
+    @classmethod
+    def begin(cls, instructions: str, opening: str, tools: Sequence[ToolSpec]) -> "History":
+        return cls(instructions, opening, _offered(tools))
+
+    @classmethod
+    def resume(cls, kept: Mapping[str, Any], news: str, tools: Sequence[ToolSpec]) -> "History | None":
+        try:
+            history = TypeAdapter(cls).validate_python(kept)
+        except ValidationError:
+            return None
+        if not history.turns:
+            return None
+        history.turns[-1].news.append(news)
+        if history.tools != _offered(tools):  # a tool that the operator has granted since is worth a missed cache
+            history.tools = _offered(tools)
+            history.strip_thinking()
+            history.counted = history.counted_size = history.most_counted = 0
+        return history
+
+    def as_kept(self) -> Json:
+        return {**vars(self), "turns": [vars(turn) for turn in self.turns]}
+
+    @property
+    def call_ids(self) -> set[str]:
+        return {result["tool_call_id"] for turn in self.turns for result in turn.results}
+
+    def request(self, cache_marks: bool = False) -> Json:
+        messages = [*self._head(), *(message for turn in self.turns for message in turn.messages)]
+        if cache_marks:  # the first serves other memos, the last serves the next turn
+            for index in (0, -1):
+                messages[index] = _marked(messages[index])
+        return {"messages": messages, "tools": self.tools or None}
+
+    def _head(self) -> list[Json]:
+        left = {_SUMMARY: self.summary, _OUTLINE: "\n".join(self.outline), _NEWS: self.old_news}
+        opening = "\n\n".join([self.opening, *(heading + text for heading, text in left.items() if text)])
+        return [{"role": "system", "content": self.instructions}, {"role": "user", "content": opening}]
+
+    # Its size.
 
     @property
     def size(self) -> int:
-        return len(encode([self.said, *self.heard]))
+        return len(encode([self._head(), self.tools])) + TEMPLATE_TOKENS + _size(self.turns)
 
+    @property
+    def most_tokens(self) -> int:
+        """An upper bound on the next request: the provider's count for what it has seen, and bytes for the rest."""
+        return self.most_counted + self.size - self.counted_size
 
-class History:
-    def __init__(self, instructions: str, request: str, tools: Sequence[ToolSpec]) -> None:
-        self._instructions = instructions
-        self._request = request
-        self._tools = [{"type": "function", "function": vars(tool)} for tool in tools]
-        self._turns: list[_Turn] = []
-        self._done: list[str] = []
-        self.call_ids: set[str] = set()
-        self.most_tokens = self._bytes()  # an upper bound on the next request, as no token is shorter than a byte
-
-    def request(self, cache_marks: bool = False) -> Json:
-        messages: list[Json] = [
-            {"role": "system", "content": self._instructions},
-            {"role": "user", "content": self._request + self._summary()},
-            *(message for turn in self._turns for message in (turn.said, *turn.heard)),
-        ]
-        if cache_marks:  # the first serves later sessions, the last serves the next turn
-            for index in (0, -1):
-                messages[index] = {**messages[index], "cache_control": {"type": "ephemeral"}}
-        return {"messages": messages, "tools": self._tools or None}
+    @property
+    def likely_tokens(self) -> int:
+        return self.counted + (self.size - self.counted_size) // _USUAL_BYTES
 
     def measured(self, tokens: int) -> None:
-        """The provider counted the last request and its reply, which gives a far closer bound than bytes."""
-        self.most_tokens = tokens
+        self.counted = self.most_counted = tokens
+        self.counted_size = self.size
 
-    def add(self, reply: Reply, answers: Sequence[str]) -> None:
-        """Record a turn, with a result for each of its calls or, if it made none, what the model is told."""
-        pairs = list(zip(reply.calls, answers, strict=False))
-        heard = [{"role": "tool", "tool_call_id": call.id, "content": text or "(no output)"} for call, text in pairs]
-        done = [f"- {c.name} {one_line(encode(c.arguments).decode(), 80)} -> {one_line(text, 60)}" for c, text in pairs]
-        turn = _Turn(reply.message, heard or [{"role": "user", "content": "\n\n".join(answers)}], done)
-        self._turns.append(turn)
-        self.most_tokens += turn.size
+    # Making it fit.
+
+    def older(self) -> int:
+        """How many turns to summarise, so that half is left. 0 if the newest is most of it, and must be cut."""
+        room = _size(self.turns) // 2
+        if not self.turns or self.turns[-1].size > room:
+            return 0
+        left = _size(self.turns)
+        for number, turn in enumerate(self.turns):
+            if left <= room:
+                return number
+            left -= turn.size
+        return 0
+
+    def up_to(self, number: int, asked: str) -> "History":
+        """A copy with only the first turns, and one more message after them."""
+        *first, last = self.turns[:number]
+        part = replace(self, turns=[*first, replace(last, told=[*last.told, asked])])
+        part.most_counted, part.counted_size = min(part.size, self.most_tokens + len(asked)), part.size
+        return part
+
+    def summarise(self, number: int, summary: str) -> None:
+        """Put a summary in place of the first turns, and of all that was left of earlier ones."""
+        with self._rewriting():
+            self._drop(number)
+            self.summary, self.outline = summary, []
 
     def shrink(self) -> bool:
-        """Halve what follows the request, losing the least useful first. False if nothing follows it."""
-        if not self._turns:
+        """With no model: halve the turns, losing the least useful first. False if there are none."""
+        if not self.turns:
             return False
-        room = self._turn_bytes() // 2
-        *old, newest = self._turns
-        cuts = sum(_shorten(turn, SHORT_RESULT) for turn in old)
-        if newest.size > room:  # one huge result must not cost the model all its earlier turns
-            cuts += _shorten(newest, max(room // 2 // len(newest.heard), SHORT_RESULT))
-        excess = self._turn_bytes() - room
-        while excess > 0 and len(self._turns) > (1 if cuts or old else 0):
-            dropped = self._turns.pop(0)
-            self._done = [*self._done, *dropped.done][-DONE_LINES:]
-            excess -= dropped.size
-        self.most_tokens = min(self._bytes(), self.most_tokens + cuts * len(_GAP) + len(encode(self._summary())))
+        with self._rewriting():
+            room = _size(self.turns) // 2
+            *old, newest = self.turns
+            is_cut = False
+            if newest.size > room:  # one huge result must not cost the model all its earlier turns
+                width = max(room // 2 // max(len(newest.results), 1), SHORT_RESULT)
+                is_cut = newest.shorten(width) or newest.drop_images(refused=False)
+            for turn in old if _size(self.turns) > room else ():
+                is_cut |= turn.shorten(SHORT_RESULT) | turn.drop_images(refused=False)
+            while _size(self.turns) > room and len(self.turns) > (1 if is_cut or old else 0):
+                self._drop(1)
         return True
 
-    def _summary(self) -> str:
-        return _DONE + "\n".join(self._done) if self._done else ""
+    def drop_images(self) -> bool:
+        """Those of the newest turn that has any, which the provider has refused. False if there are none."""
+        if not any(turn.has_images for turn in self.turns):
+            return False
+        with self._rewriting():
+            next(turn for turn in reversed(self.turns) if turn.has_images).drop_images(refused=True)
+        return True
 
-    def _turn_bytes(self) -> int:
-        return sum(turn.size for turn in self._turns)
+    def strip_thinking(self) -> bool:
+        """False if there was none."""
+        before = self.size
+        had = [turn.strip_thinking() for turn in self.turns]
+        self.counted_size -= before - self.size  # what is taken out can only lower the count
+        return any(had)
 
-    def _bytes(self) -> int:
-        return len(encode(self.request())) + TEMPLATE_TOKENS
+    def _drop(self, number: int) -> None:
+        """The operator's answers are among the news, which is therefore kept word for word."""
+        gone, self.turns = self.turns[:number], self.turns[number:]
+        self.outline = [*self.outline, *(line for turn in gone for line in turn.outline)][-OUTLINE_LINES:]
+        news = [self.old_news, *(text for turn in gone for text in turn.news)]
+        self.old_news = ends("\n\n".join(filter(None, news)), NEWS_CHARACTERS)
+
+    @contextmanager
+    def _rewriting(self) -> Iterator[None]:
+        size, most, likely, head = self.size, self.most_tokens, self.likely_tokens, self._head()
+        yield
+        self.strip_thinking()
+        added = 0 if self._head() == head else len(encode([self.summary, self.outline, self.old_news]))
+        self.counted_size = self.size
+        self.most_counted = min(self.size, most + added + TEMPLATE_TOKENS)
+        self.counted = likely * self.size // size
 
 
-def _shorten(turn: _Turn, width: int) -> int:
-    """Keep both ends of each long result, since a command's verdict comes last. Returns how many were cut."""
-    long = [message for message in turn.heard if len(message["content"]) > width + len(_GAP)]
-    for message in long:
-        message["content"] = message["content"][: width // 2] + _GAP + message["content"][-(width // 2) :]
-    return len(long)
+def _offered(tools: Sequence[ToolSpec]) -> list[Json]:
+    return [{"type": "function", "function": json.loads(encode(vars(tool)))} for tool in tools]
+
+
+def _size(turns: Sequence[Turn]) -> int:
+    return sum(turn.size for turn in turns)
+
+
+def _marked(message: Json) -> Json:
+    if isinstance(message["content"], list):
+        *parts, last = message["content"]
+        return {**message, "content": [*parts, last | _MARK]}
+    return message | _MARK

@@ -1,9 +1,10 @@
 """What passes between the daemon and its worker: one JSON object a line.
 
     {id, op: "describe", model, api_base}  ->  {id, result: {provider, name, entry, missing}}
-    {id, op: "complete", ...arguments}     ->  {id, result: {choices, usage, usd}}
+    {id, op: "complete", ...arguments}     ->  {id, result: {choices, usage, usd, left_out}}
     {id, op: "cancel"}                     ->  {id}
 
+A result from Anthropic also has its own `blocks` and `stop_reason`.
 A call that fails is answered {id, fault: {status, text, retry_after, cut_off}}.
 """
 

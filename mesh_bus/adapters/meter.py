@@ -18,7 +18,7 @@ class Meter:
         self.report = Report(model=agent.model)
         self._agent, self._harness, self._form, self._state, self._allowance = agent, harness, form, state, allowance
         self._logs: dict[Path, tuple[int, Lines]] = {}
-        self._charged = Allowance(0, 0, 0.0)
+        self._turns, self._tokens, self._usd = 0, Tokens(), 0.0  # as journalled so far
 
     def hear(self, line: bytes) -> None:
         self._take(line, self._form.stream)
@@ -37,36 +37,40 @@ class Meter:
     def update(self) -> None:
         """Journal what has been used since the last time."""
         self._read_logs()
-        report, was = self.report, self._charged
+        report, before = self.report, self._tokens
         tokens = Tokens(*map(sum, zip(Tokens(), *report.replies.values(), strict=True)))
-        tokens = max(tokens, report.total or tokens, key=sum)
-        usd = self._cost(tokens)
-        now = Allowance(len(report.replies), max(sum(tokens), was.tokens), max(usd or 0, was.usd))
-        if now != was:
-            self._charged = now
-            usage = Usage(now.tokens - was.tokens, None if usd is None else now.usd - was.usd)
-            self._harness.budget.draw(usage, now.turns - was.turns)
+        tokens = max(tokens, report.total or tokens, before, key=sum)
+        cost = self._cost(tokens)
+        turns, usd = len(report.replies), max(cost or 0, self._usd)
+        if (turns, sum(tokens), usd) == (self._turns, sum(before), self._usd):
+            return
+        more = sum(tokens) - sum(before)
+        sent = min(max(tokens.sent - before.sent, 0), more)  # its final total may divide the tokens otherwise
+        cached = min(max(tokens.cache_read - before.cache_read, 0), sent)
+        usage, new_turns = Usage(more, None if cost is None else usd - self._usd, sent, cached), turns - self._turns
+        self._turns, self._tokens, self._usd = turns, tokens, usd
+        self._harness.budget.draw(usage, new_turns)
 
     def close(self) -> None:
         self.update()
-        if self.report.acted and not self._charged.tokens:
+        if self.report.acted and not sum(self._tokens):
             # It worked and told nothing that can be read. Taking that for free would switch every cap off.
             self._harness.budget.draw(Usage(self._allowance.tokens, self._allowance.usd), 1)
 
     def reached(self) -> str:
         """Which cap the run has reached, if any. Its last allowed reply may still have its tools run."""
-        if self._charged.turns > self._allowance.turns:
+        if self._turns > self._allowance.turns:
             return "turns"
         return self._harness.budget.reached() or self.report.limit
 
     def _cost(self, tokens: Tokens) -> float | None:
-        if price := self._agent.price:
-            return ((sum(tokens) - tokens.output) * price.input + tokens.output * price.output) / 1e6
         if not sum(tokens):
             return 0.0
-        listing = catalog.listed(self._form.provider, self.report.model)
-        largest = max((sum(reply) - reply.output for reply in self.report.replies.values()), default=0)
-        return self.report.usd or listing.cost(tokens, largest)
+        own = self._agent.price
+        if self.report.usd and not own:
+            return self.report.usd
+        largest = max((reply.sent for reply in self.report.replies.values()), default=0)
+        return catalog.listed(self._form.provider, self.report.model).cost(tokens, largest, own)
 
     def _read_logs(self) -> None:
         if not (reader := self._form.log):

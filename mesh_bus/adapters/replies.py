@@ -3,6 +3,7 @@
 import json
 import re
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mesh_bus.adapters.lines import Json, encode
@@ -10,6 +11,10 @@ from mesh_bus.text import one_line
 
 # Providers reject or misread a later turn unless their signed reasoning comes back untouched.
 _REASONING = ("thinking_blocks", "reasoning_content", "reasoning_items")
+_REPLAYED = ("thought_signatures", "phase", "openai_responses_replay")  # Gemini's, and the Responses API's
+_THINKING = frozenset({"thinking", "redacted_thinking"})
+_SHORT = 0.9  # of its limit: a reply that was cut off with less has met the end of the window instead
+_NO_REPLY = "(no reply)"
 _CUT = "Not run: your reply reached its length limit within this call. Do the work in smaller pieces."
 
 
@@ -25,31 +30,77 @@ class ToolCall:
 class Reply:
     text: str
     calls: list[ToolCall]
-    finish: str  # stop, tool_calls, length, content_filter and so on; "empty" if there was no choice at all
+    finish: str  # stop, tool_calls, length, window, content_filter and so on; "empty" if there was no choice at all
     message: Json  # for the history
+    signed: list[Json]  # the same as messages that keep Anthropic's blocks in order, if any of them is thinking
 
 
-def read_reply(response: Json, used_ids: set[str]) -> Reply:
+def read_reply(response: Json, used_ids: set[str], allowed: int) -> Reply:
+    """`allowed` is the most tokens that the reply was asked to have."""
     choice = (response.get("choices") or [{"finish_reason": "empty"}])[0]
-    given, finish = choice.get("message") or {}, choice.get("finish_reason") or "stop"
-    text = str(given.get("content") or "").strip()
+    given, finish = choice.get("message") or {}, _finish(response, choice, allowed)
+    text = str(given.get("content") or "")
     raw_calls = given.get("tool_calls") or []
-    calls = [_read_call(raw, used_ids, cut=finish == "length" and raw is raw_calls[-1]) for raw in raw_calls]
+    is_cut = finish in ("length", "window")
+    calls = [_read_call(raw, used_ids, cut=is_cut and raw is raw_calls[-1]) for raw in raw_calls]
     # Anthropic and Gemini refuse a turn with nothing in it.
-    message = {"role": "assistant", "content": text or (None if calls else "(no reply)"), **_reasoning(given)}
+    content = text if text.strip() else None if calls else _NO_REPLY
+    message: Json = {"role": "assistant", "content": content, **_reasoning(given)}
     if calls:
         message["tool_calls"] = [_for_history(call, raw) for call, raw in zip(calls, raw_calls, strict=True)]
-    return Reply(text, calls, finish, message)
+    return Reply(text.strip(), calls, finish, message, _in_order(response.get("blocks") or [], message))
+
+
+def _finish(response: Json, choice: Json, allowed: int) -> str:
+    """Why the reply ended. LiteLLM calls a full window `length`, and a call that Gemini could not read `stop`."""
+    finish = str(choice.get("finish_reason") or "stop")
+    native = str((choice.get("provider_specific_fields") or {}).get("native_finish_reason"))
+    if native.startswith("MALFORMED_"):
+        return "malformed_function_call"
+    if finish != "length":
+        return finish
+    if stop_reason := response.get("stop_reason"):
+        return "window" if stop_reason == "model_context_window_exceeded" else finish
+    written = (response.get("usage") or {}).get("completion_tokens") or allowed
+    return "window" if written < allowed * _SHORT else finish
 
 
 def _reasoning(given: Json) -> Json:
     kept = {name: given[name] for name in _REASONING if given.get(name)}
     special = given.get("provider_specific_fields") or {}
-    if special.get("thought_signatures"):  # Gemini
-        kept["provider_specific_fields"] = {"thought_signatures": special["thought_signatures"]}
+    if replayed := {name: special[name] for name in _REPLAYED if special.get(name)}:
+        kept["provider_specific_fields"] = replayed
     if details := given.get("reasoning_details") or special.get("reasoning_details"):  # OpenRouter
         kept["reasoning_details"] = details
     return kept
+
+
+def _in_order(blocks: list[Json], message: Json) -> list[Json]:
+    """LiteLLM puts a message's calls last, but joins messages that follow each other: so each call ends one."""
+    calls = list(message.get("tool_calls", ()))
+    kinds = [block["type"] for block in blocks]
+    if _THINKING.isdisjoint(kinds) or kinds.count("tool_use") != len(calls) or message["content"] == _NO_REPLY:
+        return []
+    messages: list[Json] = []
+    for block in blocks:
+        if not messages or "tool_calls" in messages[-1]:
+            messages.append({"role": "assistant", "content": None})
+        last = messages[-1]
+        if block["type"] == "tool_use":
+            last["tool_calls"] = [calls.pop(0)]
+        elif block["type"] in _THINKING or block.get("text", "").strip():  # it refuses blank text, even its own
+            last["content"] = [*(last["content"] or ()), block]
+        if block["type"] in _THINKING:  # LiteLLM switches thinking off if it finds none here
+            last.setdefault("thinking_blocks", []).append(block)
+    return [each for each in messages if each["content"] or "tool_calls" in each]
+
+
+def without_thinking(message: Json) -> Json:
+    """Without Claude's thinking, which is valid only while all before it is unchanged. Other models need theirs."""
+    bound = {"thinking_blocks", "reasoning_content"} if "thinking_blocks" in message else set()
+    if any(str(detail.get("format")).startswith("anthropic") for detail in message.get("reasoning_details", ())):
+        bound |= {"reasoning_details", "reasoning_content"}
+    return {name: value for name, value in message.items() if name not in bound}
 
 
 def _read_call(raw: Json, used_ids: set[str], cut: bool) -> ToolCall:
@@ -86,5 +137,8 @@ def _for_history(call: ToolCall, raw: Json) -> Json:
         "name": re.sub(r"[^\w-]", "_", call.name, flags=re.A)[:64],
         "arguments": encode(call.arguments).decode(),
     }
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if json.loads(written := raw["function"]["arguments"]) == call.arguments:
+            function["arguments"] = written
     signatures = {name: raw[name] for name in ("provider_specific_fields", "extra_content") if raw.get(name)}
     return {"id": call.id, "type": "function", "function": function, **signatures}

@@ -114,6 +114,7 @@ def _facts(agent: Agent, harness: Harness, allowance: Allowance) -> dict[str, ob
     place = harness.place
     return {
         "model": agent.model,
+        "effort": agent.effort or "",
         "api_base": (agent.api_base or "").rstrip("/"),
         "key_name": agent.api_key_env or "",
         "shell": any(tool.name == "run_command" for tool in harness.tools),

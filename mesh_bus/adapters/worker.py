@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -21,6 +23,11 @@ SETTINGS = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
 }
+_OPTIONAL = {
+    "temperature": re.compile("temperature", re.I),
+    "reasoning_effort": re.compile("effort|budget_tokens", re.I),
+}
+_MALFORMED = re.compile(r"finished with MALFORMED_\w+ and returned no output")
 
 
 def load() -> Any:
@@ -40,6 +47,7 @@ def describe(model: str, api_base: str | None) -> Json:
         name, provider, _, _ = litellm.get_llm_provider(model, api_base=api_base)
     except litellm.BadRequestError:
         raise Fault(None, "unknown model provider: write it as PROVIDER/MODEL") from None
+    name = name.removeprefix("responses/")
     # Not get_model_info, which guesses at near names and asks Ollama's default port.
     bare = litellm.model_cost.get(name, {})
     entry = litellm.model_cost.get(f"{provider}/{name}") or (
@@ -50,11 +58,67 @@ def describe(model: str, api_base: str | None) -> Json:
     return {"provider": provider, "name": name, "entry": entry, "missing": missing}
 
 
-async def complete(**arguments: object) -> Json:
-    # Retries are the daemon's, since each needs a reservation.
-    response = await load().acompletion(**arguments, max_retries=0)
+async def complete(**arguments: Any) -> Json:
+    """A setting that the model refuses is left out. A refusal costs nothing, so the reservation still holds."""
+    left_out: list[str] = []
+    while True:  # ends, since each round takes a setting away
+        try:
+            return {**await _complete(arguments), "left_out": left_out}
+        except Exception as error:
+            fault = fault_of(error)
+            refused = [name for name, words in _OPTIONAL.items() if name in arguments and words.search(fault.text)]
+            if fault.status != 400 or not refused:
+                raise
+            left_out.append(refused[0])
+            del arguments[refused[0]]
+
+
+async def _complete(arguments: Json) -> Json:
+    litellm = load()
+    call: Json = {}
+    try:
+        # Retries are the daemon's, since each needs a reservation. Only the logger is shown the provider's own body.
+        response = await litellm.acompletion(**_for_responses_api(arguments), max_retries=0, logger_fn=call.update)
+    except litellm.InternalServerError as error:
+        if not _MALFORMED.search(str(error)):
+            raise
+        return _malformed(_body(call))
     reply = response.model_dump(include={"choices", "usage"}, exclude_none=True, warnings=False)
+    body = _body(call)
+    if body.get("type") == "message":  # LiteLLM loses the order of Anthropic's blocks, and why it stopped
+        reply |= {"blocks": body.get("content"), "stop_reason": body.get("stop_reason")}
     return {**reply, "usd": response._hidden_params.get("response_cost")}
+
+
+def _for_responses_api(arguments: Json) -> Json:
+    """LiteLLM sends some of OpenAI's models there unasked, where replies are stored and schemas strict by default."""
+    from litellm.responses.bridge_check import chat_request_ends_in_responses_api
+
+    provider = load().get_llm_provider(arguments["model"], api_base=arguments["api_base"])[1]
+    if provider not in ("openai", "azure") or not chat_request_ends_in_responses_api(arguments):
+        return arguments
+    tools = [{**tool, "function": {**tool["function"], "strict": False}} for tool in arguments.get("tools") or ()]
+    stateless = {"store": False, "extra_body": {"include": ["reasoning.encrypted_content"]}}
+    return {**arguments, **stateless, "tools": tools or None}
+
+
+def _body(call: Json) -> Json:
+    try:
+        return dict(json.loads(call["original_response"]))
+    except (LookupError, TypeError, ValueError):
+        return {}
+
+
+def _malformed(body: Json) -> Json:
+    """Gemini could not read its own tool call. LiteLLM calls that a server error, but it is a reply, and billed."""
+    counts = body.get("usageMetadata") or {}
+    sent = counts.get("promptTokenCount", 0)
+    usage = {
+        "prompt_tokens": sent,
+        "prompt_tokens_details": {"cached_tokens": counts.get("cachedContentTokenCount", 0)},
+        "completion_tokens": counts.get("totalTokenCount", sent) - sent,
+    }
+    return {"choices": [{"finish_reason": "malformed_function_call"}], "usage": usage, "usd": None}
 
 
 def fault_of(error: BaseException) -> Fault:

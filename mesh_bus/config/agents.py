@@ -1,12 +1,12 @@
 """`agents:` in mesh.yaml."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from mesh_bus.config.schema import Invalid, Strict, Text, Variable, listed
 
-_MODEL_ONLY = ("max_tokens", "seconds_per_call", "temperature")
+_MODEL_ONLY = ("max_tokens", "context_tokens", "seconds_per_call", "temperature")
 
 
 def _words(value: object) -> object:
@@ -20,6 +20,8 @@ class Price(Strict):
 
     input: NonNegativeFloat
     output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
 
 
 class Agent(Strict):
@@ -34,8 +36,10 @@ class Agent(Strict):
     env: Annotated[tuple[Variable, ...], BeforeValidator(listed)] = ()
     price: Price | None = None
     max_tokens: PositiveInt = 8192
+    context_tokens: PositiveInt | None = None  # for a server that cuts what overflows, with no error
     seconds_per_call: PositiveFloat = 600
     temperature: NonNegativeFloat | None = None
+    effort: Literal["minimal", "low", "medium", "high", "xhigh", "max"] | None = None
 
     @property
     def is_process(self) -> bool:
@@ -46,7 +50,9 @@ class Agent(Strict):
         if not (self.model or self.is_process):
             raise Invalid(("model",), "is missing; an agent needs `model:`, `cli:` or `command:`")
         if self.command:
-            kind, unused = "command", {"model", "cli", "program", "api_base", *_MODEL_ONLY}
+            kind, unused = "command", {"model", "cli", "program", "api_base", "effort", *_MODEL_ONLY}
+        elif self.cli == "gemini":
+            kind, unused = "cli", {"effort", *_MODEL_ONLY}
         elif self.cli:
             kind, unused = "cli", set(_MODEL_ONLY)
         else:

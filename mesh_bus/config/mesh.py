@@ -29,7 +29,7 @@ class Limits(Strict):
     usd_per_month: NonNegativeFloat = 50
     usd_per_session: NonNegativeFloat = 2
     tokens_per_session: NonNegativeInt = 2_000_000
-    turns_per_session: NonNegativeInt = 60
+    turns_per_session: NonNegativeInt = 150
     minutes_per_session: PositiveFloat = 30
     sessions_per_day: NonNegativeInt = 200
     sessions_per_thread: NonNegativeInt = 12

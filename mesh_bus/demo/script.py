@@ -56,6 +56,8 @@ class Reply:
     error: str = ""  # the message of a reply whose status is 400 or more
     input_tokens: int | None = None  # None: a quarter of the bytes
     output_tokens: int | None = None
+    cached_tokens: int = 0  # of the input tokens, those read from the cache
+    cache_write_tokens: int = 0  # and those written to it
     delay: float = 0.0
     raw: Json | None = None  # the whole body, for what the fields above cannot say
 

@@ -40,7 +40,12 @@ def answer(request: Request, reply: Reply) -> Json:
         "content": [*text, *calls],
         "stop_reason": "tool_use" if calls else "end_turn",
         "stop_sequence": None,
-        "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
+        "usage": {
+            "input_tokens": (reply.input_tokens or 0) - reply.cached_tokens - reply.cache_write_tokens,
+            "cache_read_input_tokens": reply.cached_tokens,
+            "cache_creation_input_tokens": reply.cache_write_tokens,
+            "output_tokens": reply.output_tokens,
+        },
     }
 
 

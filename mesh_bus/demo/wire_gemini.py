@@ -40,6 +40,7 @@ def answer(request: Request, reply: Reply) -> Json:
         "modelVersion": request.model,
         "usageMetadata": {
             "promptTokenCount": reply.input_tokens,
+            "cachedContentTokenCount": reply.cached_tokens,
             "candidatesTokenCount": reply.output_tokens,
             "totalTokenCount": (reply.input_tokens or 0) + (reply.output_tokens or 0),
         },

@@ -34,6 +34,10 @@ def answer(request: Request, reply: Reply) -> Json:
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if reply.calls else "stop"}],
         "usage": {
             "prompt_tokens": reply.input_tokens,
+            "prompt_tokens_details": {
+                "cached_tokens": reply.cached_tokens,
+                "cache_write_tokens": reply.cache_write_tokens,
+            },
             "completion_tokens": reply.output_tokens,
             "total_tokens": (reply.input_tokens or 0) + (reply.output_tokens or 0),
         },

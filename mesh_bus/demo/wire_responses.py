@@ -55,7 +55,10 @@ def answer(request: Request, reply: Reply) -> Json:
         "output": [message, *calls] if reply.text or not calls else calls,
         "usage": {
             "input_tokens": reply.input_tokens,
-            "input_tokens_details": {"cached_tokens": 0},
+            "input_tokens_details": {
+                "cached_tokens": reply.cached_tokens,
+                "cache_write_tokens": reply.cache_write_tokens,
+            },
             "output_tokens": reply.output_tokens,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": (reply.input_tokens or 0) + (reply.output_tokens or 0),

@@ -14,6 +14,7 @@ from mesh_bus.journal.holds import Holds
 from mesh_bus.journal.record import Record
 from mesh_bus.memos.actions import untick
 from mesh_bus.memos.memo import parse
+from mesh_bus.sessions import conversation
 
 _LOST = "The files that its sessions had changed were lost with the home's .run/, so its actions are open again"
 
@@ -90,6 +91,7 @@ def _begin_again(bus: Bus, record: Record) -> None:
 
 
 def _reopen_actions(bus: Bus, record: Record, problem: str, handover: list[str], *, is_lost: bool) -> events.ChangeLost:
+    conversation.forget(bus.home, record.id)
     event = events.ChangeLost(
         problem=problem,
         handover=handover,

@@ -31,7 +31,7 @@ from mesh_bus.journal.totals import NO_AGENT
 from mesh_bus.journal.values import Commit
 from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.nodes.progress import Progress
-from mesh_bus.sessions import checks, rule_changes
+from mesh_bus.sessions import checks, conversation, rule_changes
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import begin, open_change, survey
 from mesh_bus.text import one_line, some
@@ -280,6 +280,7 @@ def _fail(bus: Bus, memo: str, problem: str) -> None:
 def _landed(bus: Bus, record: Record, landing: Landing) -> None:
     node, agent = record.node or "", record.change.finished or NO_AGENT
     root, inbox_path = bus.config.registry.nodes[node].path, record.file.path
+    conversation.forget(bus.home, record.id)
     settle.send(bus, record, node)
     again = ", a second time, since its first change was lost" if record.change.lost else ""
     said = f"Finished by {agent}{again}; the gate passed"

@@ -379,7 +379,11 @@ class Reserved(WithUsage, name="reserved", bookkeeping=True):
 
 
 class Spent(WithUsage, name="spent"):
-    """What a call cost."""
+    """What a call cost. Of its `tokens`, `input` were sent, and `cached` of those were read from the cache."""
+
+    input: Maybe[int] = ABSENT
+    cached: Maybe[int] = ABSENT
+    review: Maybe[bool] = ABSENT  # the call was the reviewer's
 
 
 class ToolCalled(WithTool, name="tool_called"):

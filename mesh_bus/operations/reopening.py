@@ -8,6 +8,7 @@ from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.values import CLOSED
 from mesh_bus.memos import files
+from mesh_bus.sessions import conversation
 
 
 def bring_back(bus: Bus, record: Record, by: str) -> None:
@@ -27,6 +28,8 @@ def bring_back(bus: Bus, record: Record, by: str) -> None:
         reopened.original, reopened.approval, reopened.early = reopened.sha, None, False
         reopened.granted, reopened.call, reopened.draft = False, None, []
         reopened.finished = reopened.cleared = reopened.delay = ""
+    if record.state == "done":  # it may have been archived by hand, with no landing
+        conversation.forget(bus.home, record.id)
     if record.state == "rejected" and record.progress.sessions:
         message = f"The operator had turned this memo down, and has now reopened it. {record.reason}"
         advice = "Look at the files again, and mend what that is about."

@@ -1,21 +1,35 @@
 """Caps on turns, tokens and money. The most that a call can cost is journalled before the call is made."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from mesh_bus.adapters.contract import Allowance, Cut, Usage
+from mesh_bus.adapters.contract import Allowance, Cut, TooLarge, Usage
 from mesh_bus.config.agents import Price
 from mesh_bus.config.load import Config, Scope
 from mesh_bus.journal import events
+from mesh_bus.journal.line import ABSENT
 from mesh_bus.journal.store import Store
 
 _SHORTEST_REPLY = 256  # tokens; a call with room for less is not worth its input
 _LEAST_LEASE = 0.01  # dollars; a vendor CLI's first request alone costs more
+_WORKERS_SHARE = 0.9  # of each cap, when there is to be a review
+_LOW_SHARE = 0.1  # the agent is warned when this much of a cap is left,
+_LOW_TURNS = 4  # or what this many turns take
+_LOW_TIME = 0.2
+_WARNING = (
+    "\n\n[From the bus: this session is running out of {what}. Finish now if the work allows. If not, bring the files "
+    "to a sound state and say what is done and what is left: at the cap the memo is held, with its work kept.]"
+)
 
 
 class OverLimit(Cut):
     """One of the session's own limits is reached."""
+
+
+class _OverAtOnce(OverLimit, TooLarge):
+    """The worker's first call does not fit."""
 
 
 class MonthSpent(OverLimit):
@@ -50,7 +64,77 @@ class Budget:
         self.turns = self.tokens = 0
         self.usd = 0.0
         self._reserved = Usage(0, 0)
+        self._floor = Usage(0, 0)  # what the input of the worker's last call was reserved at
         self._leased: float | None = None  # the dollars that a running CLI has left; None for one that is free
+        self._keeps_for_review = self._is_reviewing = False
+        self._latest: deque[Usage] = deque(maxlen=2)  # the worker's last turns
+        self._warned: set[str] = set()
+
+    def keep_for_review(self) -> None:
+        """From now on the worker stops where a tenth of the session's dollars, tokens and turns is left."""
+        self._keeps_for_review = True
+
+    @contextmanager
+    def reviewing(self) -> Iterator[None]:
+        """The calls made inside are the reviewer's, and may use all that is left."""
+        self._is_reviewing = True
+        try:
+            yield
+        finally:
+            self._is_reviewing = False
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._keeps_for_review and not self._is_reviewing
+
+    def _caps(self) -> Allowance:
+        """How far the session's totals may go, for whoever is calling now."""
+        limits = self.config().limits(self.node)
+        turns, tokens, usd = limits.turns_per_session, limits.tokens_per_session, limits.usd_per_session
+        if not self._is_shared:
+            return Allowance(turns, tokens, usd)
+        return Allowance(int(turns * _WORKERS_SHARE) or turns, int(tokens * _WORKERS_SHARE), usd * _WORKERS_SHARE)
+
+    def _rest(self) -> Allowance:
+        caps = self._caps()
+        return Allowance(caps.turns - self.turns, caps.tokens - self.tokens, caps.usd - self.usd)
+
+    def _usd_left(self) -> float:
+        with self.store.lock:
+            month, _ = month_left(self.store, self.config().scopes(self.node))
+        return min(month, self._rest().usd)
+
+    def _named(self, cap: str) -> str:
+        value = getattr(self.config().limits(self.node), f"{cap}_per_session")
+        shown = f"${value:g}" if cap == "usd" else f"{value:,}"
+        return f"{cap}_per_session ({shown}{', of which a tenth is kept for the review' if self._is_shared else ''})"
+
+    def left(self) -> str:
+        """A sentence for the prompt."""
+        rest = self._rest()
+        turns, tokens, usd = max(rest.turns, 0), max(rest.tokens, 0), max(self._usd_left(), 0)
+        return f"You have {turns:,} turns, {tokens:,} tokens and ${usd:.2f} left in this session."
+
+    def warning(self, deadline: float) -> str:
+        """What to add to a tool's result, once for each cap that is near. Else nothing."""
+        caps, rest, seconds = self._caps(), self._rest(), deadline - time.monotonic()
+        # The cheaper of two turns, since one that missed the cache says little about those to come.
+        recent = self._latest if len(self._latest) > 1 else [Usage(0, 0)]
+        turn_tokens, turn_usd = min(turn.counted for turn in recent), min(turn.usd or 0 for turn in recent)
+        # A call needs room for its whole reservation, so that much of a cap can never be used.
+        tokens, usd = rest.tokens - self._floor.tokens, self._usd_left() - (self._floor.usd or 0)
+        near = {}
+        if rest.turns <= max(caps.turns * _LOW_SHARE, min(_LOW_TURNS, caps.turns // 2)):
+            near["turns"] = f"turns ({max(rest.turns, 0)} left)"
+        if tokens <= max(caps.tokens * _LOW_SHARE, turn_tokens * _LOW_TURNS):
+            near["tokens"] = f"tokens (about {max(tokens, 0):,} left)"
+        if self.usd and usd <= max(min(caps.usd, self.usd + usd) * _LOW_SHARE, turn_usd * _LOW_TURNS):
+            near["usd"] = f"dollars (about ${max(usd, 0):.2f} left)"
+        if seconds <= self.config().limits(self.node).minutes_per_session * 60 * _LOW_TIME:
+            near["minutes"] = f"minutes (about {max(seconds, 0) / 60:.1f} left)"
+        news = [words for cap, words in near.items() if cap not in self._warned]
+        self._warned.update(near)
+        return _WARNING.format(what=" and ".join(news)) if news else ""
 
     def reserve(self, input_tokens: int, output_tokens: int, price: Price | None, check: Callable[[], None]) -> int:
         while True:
@@ -60,19 +144,21 @@ class Budget:
                 usd = None if price is None else (input_tokens * price.input + output * price.output) / 1e6
                 left, _ = month_left(self.store, self.config().scopes(self.node), less_reserved=True)
                 if not usd or usd <= left + 1e-12:
-                    self._reserved = Usage(input_tokens + output, usd)
-                    self._record(events.Reserved, self._reserved)
+                    self._reserved = Usage(input_tokens + output, usd, input_tokens)
+                    self._record(events.Reserved(session=self.session, usd=usd, tokens=self._reserved.tokens))
+                    if not self._is_reviewing:
+                        self._floor = Usage(input_tokens, input_tokens * price.input / 1e6 if price else None)
                     return output
             time.sleep(0.05)  # other sessions' calls hold the rest, and most of that will come back
 
     def _affordable(self, input_tokens: int, output_tokens: int, price: Price | None) -> int:
-        limits = self.config().limits(self.node)
-        least = min(output_tokens, _SHORTEST_REPLY)
-        if self.turns >= limits.turns_per_session:
-            raise OverLimit(f"The session reached turns_per_session ({limits.turns_per_session})")
-        output = min(output_tokens, limits.tokens_per_session - self.tokens - input_tokens)
+        rest, least = self._rest(), min(output_tokens, _SHORTEST_REPLY)
+        over = OverLimit if self._latest or self._is_reviewing else _OverAtOnce
+        if rest.turns <= 0:
+            raise self.refusal("turns")
+        output = min(output_tokens, rest.tokens - input_tokens)
         if output < least:
-            raise OverLimit(f"The next call could pass tokens_per_session ({limits.tokens_per_session:,})")
+            raise over(f"The next call could pass {self._named('tokens')}")
         month, scope = month_left(self.store, self.config().scopes(self.node))
         if price is None:
             if month <= 0:  # unpriced is not free
@@ -80,20 +166,16 @@ class Budget:
             return output
         reading = input_tokens * price.input / 1e6
         needs = reading + least * price.output / 1e6
-        if needs > limits.usd_per_session - self.usd:
-            raise OverLimit(f"The next call could pass usd_per_session (${limits.usd_per_session:g})")
+        if needs > rest.usd:
+            raise over(f"The next call could pass {self._named('usd')}")
         if needs > max(month, 0):
             raise MonthSpent(month_reason(scope), needs)
-        room = min(month, limits.usd_per_session - self.usd) - reading
+        room = min(month, rest.usd) - reading
         return min(output, int(room * 1e6 / price.output)) if price.output else output
 
     def spend(self, usage: Usage | None) -> None:
         usage = usage or self._reserved
-        self.turns += bool(usage.tokens)
-        self.tokens += usage.tokens
-        self.usd += usage.usd or 0
-        with self.store.transaction():
-            self._record(events.Spent, usage)
+        self.draw(usage, int(usage.tokens > 0))
 
     @contextmanager
     def lease(self, price: Price | None, check: Callable[[], None]) -> Iterator[Allowance]:
@@ -110,61 +192,64 @@ class Budget:
         finally:
             with self.store.transaction():
                 if self._leased is not None:
-                    self._record(events.Reserved, Usage(0, 0))
+                    self._hold(0)
             self._leased = None
 
     def _try_lease(self, free: bool) -> Allowance | None:
         with self.store.transaction():
-            limits, scopes = self.config().limits(self.node), self.config().scopes(self.node)
-            turns, tokens = limits.turns_per_session - self.turns, limits.tokens_per_session - self.tokens
-            if min(turns, tokens) <= 0:
-                raise self.refusal("turns" if turns <= 0 else "tokens")
+            rest, scopes = self._rest(), self.config().scopes(self.node)
+            if min(rest.turns, rest.tokens) <= 0:
+                raise self.refusal("turns" if rest.turns <= 0 else "tokens")
             if free:
-                return Allowance(turns, tokens, 0.0)
+                return Allowance(rest.turns, rest.tokens, 0.0)
             month, scope = month_left(self.store, scopes)
-            if limits.usd_per_session <= self.usd:
+            if rest.usd <= 0:
                 raise self.refusal("usd")
-            if month < (least := min(_LEAST_LEASE, limits.usd_per_session - self.usd)):
+            if month < (least := min(_LEAST_LEASE, rest.usd)):
                 raise MonthSpent(month_reason(scope), least)
-            usd = min(month, limits.usd_per_session - self.usd)
+            usd = min(month, rest.usd)
             if usd > month_left(self.store, scopes, less_reserved=True)[0] + 1e-9:
                 return None
             self._leased = usd
-            self._record(
-                events.Reserved, Usage(0, usd)
-            )  # no tokens: each reply is journalled, so a crash owes nothing more
-            return Allowance(turns, tokens, usd)
+            self._hold(usd)
+            return Allowance(rest.turns, rest.tokens, usd)
 
     def draw(self, usage: Usage, turns: int) -> None:
         self.turns += turns
-        self.tokens += usage.tokens
+        self.tokens += usage.counted
         self.usd += usage.usd or 0
+        if turns and not self._is_reviewing:
+            self._latest.append(usage)
+        spent = events.Spent(
+            session=self.session,
+            usd=usage.usd,
+            tokens=usage.tokens,
+            input=usage.input,
+            cached=usage.cached,
+            review=self._is_reviewing or ABSENT,
+        )
         with self.store.transaction():
-            self._record(events.Spent, usage)
+            self._record(spent)
             if self._leased is not None:
                 self._leased = max(self._leased - (usage.usd or 0), 0)
-                self._record(events.Reserved, Usage(0, self._leased))
+                self._hold(self._leased)
 
     def reached(self) -> str:
-        config = self.config()
-        if self.tokens >= config.limits(self.node).tokens_per_session:
+        if self._rest().tokens <= 0:
             return "tokens"
-        if self._leased is None:
-            return ""
-        with self.store.lock:
-            month, _ = month_left(self.store, config.scopes(self.node))
-        return "usd" if min(self._leased, month, config.limits(self.node).usd_per_session - self.usd) <= 1e-9 else ""
+        return "usd" if self._leased is not None and min(self._leased, self._usd_left()) <= 1e-9 else ""
 
     def refusal(self, cap: str) -> OverLimit:
-        limits = self.config().limits(self.node)
-        if cap != "usd":
-            return OverLimit(f"The session reached {cap}_per_session ({getattr(limits, f'{cap}_per_session'):,})")
-        with self.store.lock:
-            month, scope = month_left(self.store, self.config().scopes(self.node))
-        if month < limits.usd_per_session - self.usd:
-            return MonthSpent(month_reason(scope), _LEAST_LEASE)
-        return OverLimit(f"The session reached usd_per_session (${limits.usd_per_session:g})")
+        if cap == "usd":
+            with self.store.lock:
+                month, scope = month_left(self.store, self.config().scopes(self.node))
+            if month < self._rest().usd:
+                return MonthSpent(month_reason(scope), _LEAST_LEASE)
+        return OverLimit(f"The session reached {self._named(cap)}")
 
-    def _record(self, kind: type[events.WithUsage], usage: Usage) -> None:
-        memo = self.store.ledger.totals.running[self.session]["memo"]
-        self.store.record(kind(session=self.session, usd=usage.usd, tokens=usage.tokens), memo, self.node)
+    def _hold(self, usd: float) -> None:
+        """A lease reserves no tokens: each reply is journalled, so a crash owes nothing more."""
+        self._record(events.Reserved(session=self.session, usd=usd, tokens=0))
+
+    def _record(self, event: events.WithUsage) -> None:
+        self.store.record(event, self.store.ledger.totals.running[self.session]["memo"], self.node)

@@ -16,6 +16,7 @@ from mesh_bus.journal import events
 from mesh_bus.sessions import clashes, gate, guarded, prompt, rule_changes, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
+from mesh_bus.sessions.conversation import Conversation
 from mesh_bus.sessions.leftovers import collect, put_aside
 from mesh_bus.sessions.session import Session
 from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
@@ -27,6 +28,7 @@ class Harness(Session):
     def __init__(self, assignment: Assignment, budget: Budget, stop: threading.Event) -> None:
         super().__init__(assignment, budget, stop)
         self.instructions = self.request = ""
+        self.conversation: Conversation | None = None
         table = RULE_TOOLS if self.writes_rules else TOOLS
         self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
 
@@ -68,7 +70,8 @@ class Harness(Session):
             handover = [*self.handover, *filter(None, [clashes.told(self.place.change)])]
             self.request = self.scrub(prompt.request(assignment, handover, prepared, bare=self.writes_rules))
             self.note("prompt", agent=assignment.agent, instructions=self.instructions, request=self.request)
-            agents.run(config.mesh.agents[assignment.agent], self, models)
+            with Conversation(self, self.instructions, prepared) as self.conversation:
+                agents.run(config.mesh.agents[assignment.agent], self, models)
 
     def _ending_for(self, error: Unavailable | Failed | Cut) -> Ending:
         match error:
@@ -95,7 +98,7 @@ class Harness(Session):
             result = f"Error: {error}"
         except (OSError, ValueError) as error:
             result = f"Error: {getattr(error, 'strerror', None) or error}. Mend the arguments, or try another way."
-        text = self.scrub(result)
+        text = self.scrub(result) + ("" if self.ended else self.budget.warning(self.deadline))
         self.note("result", tool=name, result=text)
         return Illustrated.of(text, images_of(result))
 

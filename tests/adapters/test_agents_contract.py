@@ -211,7 +211,8 @@ def test_saying_done_passes_no_gate_and_a_failed_gate_is_no_outage(rig, kind):
     model, spare = rig.agent(kind, node, "All done!"), rig.agent("openai", node, FINISH)
     row = rig.work(node, model, spare)
     assert (row["state"], "not ticked" in row["reason"]) == ("held", True)
-    assert ["Not finished" in request.text for request in model.requests] == [False, True]
+    nudged = [False] * 3 if kind in MODELS else []
+    assert ["Not finished" in request.text for request in model.requests] == [False, *nudged, True]
     assert not spare.requests
 
 
@@ -252,6 +253,27 @@ def test_a_cli_that_never_stops_is_ended_at_the_dollar_cap(rig, kind):
     assert (row["state"], "usd_per_session" in row["reason"]) == ("held", True)
     assert rig.spent(node, "usd") == pytest.approx(0.3)
     assert rig.events(node, "reserved")[0]["usd"] == 0.25
+
+
+@every_cli
+def test_a_clis_cache_reads_count_at_a_tenth_and_at_their_own_price(rig, kind):
+    node = rig.node()
+
+    def cached(request):
+        wanted = [[call("write_file", path="a.txt", content="a")], FINISH, []][min(request.turn, 2)]
+        made = [in_its_words(each, request.tools, rig.mesh.root / node) for each in wanted]
+        return Reply(
+            "So.", made, input_tokens=10_000, cached_tokens=9000, cache_write_tokens=written, output_tokens=100
+        )
+
+    written = 0 if kind == "gemini" else 1000
+    effort = {} if kind == "gemini" else {"effort": "low", "model": {"codex": "gpt-5.1"}.get(kind, "claude-sonnet-5-5")}
+    price = {"input": 10, "output": 0, "cache_read": 1, "cache_write": 20}
+    model = rig.agent(kind, node, script=cached, price=price, **effort)
+    assert rig.work(node, model, limits={"tokens_per_session": 9000})["state"] == "done"
+    totals = [rig.spent(node, what) / len(model.requests) for what in ("tokens", "input", "cached", "usd")]
+    assert totals == [10_100, 10_000, 9000, pytest.approx(0.029 if written else 0.019)]
+    assert ('"effort": "low"' in json.dumps(model.requests[0].body)) == bool(effort)
 
 
 def test_codex_on_its_default_model_can_patch_and_finish_from_a_script(rig):

@@ -1,5 +1,6 @@
 """The built-in agent, through the real worker and real LiteLLM, against the scripted model."""
 
+import base64
 import http.client
 import json
 import select
@@ -16,13 +17,14 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from providers import Signing, extends
 
-from mesh_bus.adapters import builtin, faults, keys, sockets
-from mesh_bus.adapters.contract import Cut, Failed, ToolSpec, Unavailable, Usage
+from mesh_bus.adapters import builtin, faults, fitting, keys, sockets, turns
+from mesh_bus.adapters.contract import Cut, Failed, Illustrated, Image, ToolSpec, Unavailable, Usage
 from mesh_bus.adapters.models import Models
 from mesh_bus.config.agents import Agent, Price
 from mesh_bus.config.mesh import Mesh
-from mesh_bus.demo import wire_anthropic, wire_gemini, wire_openai
+from mesh_bus.demo import wire_anthropic, wire_gemini, wire_openai, wire_responses
 from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call, steps
 from mesh_bus.sandbox import spawn
 
@@ -33,12 +35,15 @@ WIRES = {"openai": wire_openai, "anthropic": wire_anthropic, "gemini": wire_gemi
 EXAMPLES = sorted((Path(__file__).parents[2] / "adapters/agents").glob("*.yaml"))
 FINISH = call("finish")
 REFUSED = Usage(0, 0.0)
+PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(300_000)
+SONNET = "anthropic/claude-sonnet-5-5"
 every_wire = pytest.mark.parametrize("wire", MODELS)
 
 
 class Session:
     """A harness that records what its agent does, and insists on one spend for each reservation."""
 
+    conversation = None
     instructions = "You work in harbor-web."
     request = "Please say héllo."
     tools = (
@@ -58,6 +63,8 @@ class Session:
     def call(self, name, arguments):
         self.calls.append((name, arguments))
         self.ended = name == "finish"
+        if "image" in arguments:
+            return Illustrated.of("A chart.", [Image("image/png", PICTURE)])
         return arguments.get("text", "") * int(arguments.get("times", 1))
 
     def claim_finished(self):
@@ -163,10 +170,22 @@ def test_a_model_that_needs_the_responses_api_works_too(work, session):
 
 
 @every_wire
-def test_silence_is_a_claim_to_have_finished(work, wire):
+def test_silence_is_nudged_three_times_and_is_then_a_claim_to_have_finished(work, wire):
     requests = work(steps("", "Done."), wire, Session(second_tries=["Action 1 is open."]))
-    assert len(requests) == 2
-    assert "Action 1 is open." in requests[1].text
+    assert [request.text.count("You called no tool") for request in requests] == [0, 1, 2, 3, 3]
+    assert ["Action 1 is open." in request.text for request in requests] == [False] * 4 + [True]
+
+
+def test_a_call_earns_the_model_its_nudges_back(work, session):
+    work(steps("a", "b", "c", call("echo"), "d", "e", "f", FINISH))
+    assert session.ended
+
+
+def test_a_nudge_names_only_tools_that_there_are(work, session):
+    session.tools = (ToolSpec("verdict", "Judge", {"type": "object", "properties": {}}),)
+    last = work(steps())[-1]
+    nudges = [message["content"] for message in last.body["messages"][3::2]]
+    assert [("verdict" in nudge, "finish" in nudge) for nudge in nudges] == [(True, False)] * 3
 
 
 @every_wire
@@ -195,7 +214,7 @@ def test_no_reservation_no_call(work, model):
     [
         ("openai", None, None, None),
         ("openai", Price(input=0, output=0), Price(input=0, output=0), 0),
-        ("anthropic", Price(input=1, output=2), Price(input=1, output=2), 0.0012),
+        ("anthropic", Price(input=1, output=2), Price(input=1.25, output=2), 0.0012),
         ("anthropic", None, Price(input=3.75, output=15), 0.0045),  # reserved at the rate for writing the cache
         ("gemini", None, Price(input=1.25, output=10), 0.00225),
     ],
@@ -286,6 +305,157 @@ def test_anthropics_thinking_goes_back_signed(work):
     assert second.body["messages"][1]["content"][0] == block
 
 
+@pytest.mark.parametrize("effort", [None, "high"])
+def test_a_turn_with_thinking_between_its_calls_goes_back_as_it_came(work, session, effort):
+    both = Reply(" First a.\n", [call("echo", text="a"), call("echo", text="b")])
+    claude = Signing(steps(both, " Hm. ", both, FINISH))
+    requests = work(claude, "anthropic", name=SONNET, effort=effort)
+    assert (session.ended, claude.refused) == (True, 0)
+    assert [message["content"] for message in requests[-1].body["messages"][1::2]] == claude.said[:3]
+    assert [block["type"] for block in claude.said[0]] == ["thinking", "text", "tool_use", "thinking", "tool_use"]
+    assert all(map(extends, requests[1:], requests))
+    assert all(("thinking" in request.body) == bool(effort) for request in requests)
+
+
+@pytest.mark.parametrize("summary", ["I saw a and b.", ""])
+def test_no_thinking_outlives_a_change_of_what_came_before_it(work, session, summary):
+    claude = Signing(windowed(10_500, [*FOUR, call("echo", text="e")], summary))
+    *_, shrunk, last = work(claude, "anthropic", name=SONNET)
+    assert (session.ended, claude.refused) == (True, 0)
+    assert (shrunk.text.count("signature"), last.text.count("signature")) == (0, 1)
+
+
+def test_thinking_that_the_provider_refuses_all_the_same_is_left_out(work, session):
+    claude = Signing(steps(call("echo", text="a"), FINISH))
+
+    def script(request):
+        claude.secret = "another account's" if request.turn else "ours"
+        return claude(request)
+
+    assert work(script, "anthropic", name=SONNET)[-1].results == ["a"]
+    assert session.ended
+
+
+@pytest.mark.parametrize("parts", [[], [{"text": "Let me see."}]])
+def test_a_call_that_gemini_could_not_read_is_asked_for_again_and_costs_what_it_used(work, session, parts):
+    def change(body):
+        body["candidates"][0] |= {
+            "content": {"role": "model", "parts": parts},
+            "finishReason": "MALFORMED_FUNCTION_CALL",
+        }
+
+    _, second = work(altered(Reply(), change), "gemini")
+    assert "could not be read" in second.text
+    assert (session.ended, session.spent[0].tokens) == (True, 55)
+
+
+@pytest.mark.parametrize(
+    ("name", "effort"),
+    [("openai/gpt-6.2-sol", "high"), ("openai/responses/gpt-6.2-sol", None)],
+    ids=["unasked", "asked"],
+)
+def test_the_responses_api_stores_nothing_and_gets_its_items_back(work, session, name, effort):
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2VjcmV0"}
+
+    def script(request):
+        reply = Reply(
+            "Looking. ", [FINISH if request.turn else call("echo", text="a")], input_tokens=9, output_tokens=9
+        )
+        body = wire_responses.answer(request, reply)
+        body["output"][0]["phase"] = "commentary"
+        return Reply(raw=body | {"output": [thought, *body["output"]]})
+
+    _, second = work(script, name=name, effort=effort)
+    assert (second.wire, second.body["store"]) == ("responses", False)
+    assert second.body["include"] == ["reasoning.encrypted_content"]
+    assert [tool["strict"] for tool in second.body["tools"]] == [False, False]
+    reasoning, message, made, _ = second.body["input"][-4:]
+    assert (reasoning, message["phase"], made["arguments"]) == (thought, "commentary", '{"text": "a"}')
+    assert session.reserved[0][2] is not None
+
+
+@pytest.mark.parametrize(("wire", "name"), [("anthropic", SONNET), ("openai", "openai/gpt-6.2-sol")])
+def test_a_temperature_that_the_model_does_not_take_is_left_out(work, session, wire, name):
+    (request,) = work(steps(FINISH), wire, name=name, temperature=0)
+    assert "temperature" not in request.body
+    assert ("left_out", {"settings": ["temperature"]}) in session.notes
+
+
+def test_a_temperature_is_sent_until_the_provider_itself_refuses_it(work, session):
+    first, second = work(
+        in_order(Reply(status=400, error="`temperature` is deprecated for this model.")), temperature=0
+    )
+    assert (first.body["temperature"], "temperature" in second.body, session.ended) == (0, False, True)
+
+
+@pytest.mark.parametrize(
+    ("wire", "name", "field"),
+    [
+        ("anthropic", SONNET, '"effort": "low"'),
+        ("gemini", "gemini/gemini-3.8-flash", '"thinkingLevel": "low"'),
+        ("openai", "openai/smol", '"reasoning_effort": "low"'),
+    ],
+)
+def test_effort_reaches_each_provider_in_its_own_words(work, wire, name, field):
+    assert field in json.dumps(work(steps(FINISH), wire, name=name, effort="low")[0].body)
+
+
+@pytest.mark.parametrize(
+    ("wire", "name", "kind"),
+    [
+        ("anthropic", SONNET, '"type": "image"'),
+        ("gemini", "gemini/gemini-3.8-flash", '"inline_data"'),
+        ("openai", "openai/smol", '"type": "image_url"'),
+        ("openai", "openai/gpt-5-codex", '"type": "input_image"'),
+    ],
+)
+def test_an_image_follows_the_results_and_is_reserved_at_what_an_image_costs(work, session, wire, name, kind):
+    looking = Reply(calls=[call("echo", image=True), call("echo", text="b")], input_tokens=100)
+    _, second, third = work(steps(looking, call("echo", text="c"), FINISH), wire, name=name)
+    sent = json.dumps(second.body)
+    assert second.results == ["A chart.", "b"]
+    assert sent.index('"b"') < min(sent.index(kind), sent.index(base64.b64encode(PICTURE).decode()))
+    assert turns.IMAGE_TOKENS < session.reserved[1][0] < turns.IMAGE_TOKENS + 1500
+    assert second.text.count("cache_control") == (2 if wire == "anthropic" else 0)
+    assert extends(third, second)
+
+
+def test_a_model_without_vision_is_told_so(work):
+    _, second = work(steps(call("echo", image=True), FINISH), name="openai/gpt-3.5-turbo")
+    assert "not shown the image" in second.results[0]
+    assert "base64" not in second.text
+
+
+@pytest.mark.parametrize(
+    ("status", "error"), [(500, "image input is not supported"), (400, "content must be a string")]
+)
+def test_so_is_one_whose_server_refuses_the_image(work, session, status, error):
+    script = steps(call("echo", image=True), FINISH)
+    *_, last = work(lambda request: Reply(status=status, error=error) if "base64" in request.text else script(request))
+    assert "not shown the image" in last.text
+    assert (session.ended, len(session.spent)) == (True, 3)
+
+
+@pytest.mark.parametrize(
+    ("wire", "name", "rates", "read", "write"),
+    [
+        ("anthropic", SONNET, {"cache_read": 1, "cache_write": 20}, 1, 20),
+        ("anthropic", SONNET, {}, 0.5, 12.5),
+        ("anthropic", "anthropic/claude-unlisted", {}, 10, 10),
+        ("openai", "openai/smol", {"cache_read": 0, "cache_write": 11}, 0, 11),
+        ("openai", "openai/responses/gpt-6.2-sol", {}, 0.5, 12.5),
+    ],
+)
+def test_the_caches_rates_are_the_agents_else_in_the_maps_ratio_else_the_inputs(
+    work, session, wire, name, rates, read, write
+):
+    reply = Reply(calls=[FINISH], input_tokens=1000, cached_tokens=700, cache_write_tokens=200, output_tokens=10)
+    work(steps(reply), wire, name=name, price=Price(input=10, output=50, **rates))
+    assert session.spent == [Usage(1010, pytest.approx((1000 + 700 * read + 200 * write + 500) / 1e6), 1000, 700)]
+    assert session.spent[0].counted == 380
+    assert session.reserved[0][2].input == pytest.approx(write)
+
+
 def test_geminis_thought_signature_goes_back(work):
     def sign(body):
         body["candidates"][0]["content"]["parts"][0]["thoughtSignature"] = "c2lnbmVk"
@@ -306,20 +476,67 @@ def test_openrouters_reasoning_goes_back_and_its_own_cost_is_used(work, session)
     assert [usage.usd for usage in session.spent] == [0.25, None]
 
 
-def windowed(size, calls):
+def windowed(size, calls, summary="", full=None):
+    """With no `summary`, the model fails when it is asked for one."""
     left = [*calls, FINISH]
 
     def script(request):
-        if len(request.text) > size:
-            return Reply(status=400, error="the request exceeds the available context size, try increasing it")
-        return Reply(calls=[left.pop(0)])
+        if fitting.SUMMARISE in request.text:
+            return Reply(summary) if summary else Reply(status=400)
+        if len(request.text) <= size:
+            return Reply(calls=[left.pop(0)])
+        if full:
+            return full(request)
+        return Reply(status=400, error="the request exceeds the available context size, try increasing it")
 
     return script
 
 
+FOUR = [call("echo", text=letter, times=3000) for letter in "abcd"]
+
+
 @every_wire
-def test_a_full_context_first_loses_the_bulk_of_old_results(work, session, wire):
-    last = work(windowed(10_000, [call("echo", text=letter, times=3000) for letter in "abcd"]), wire)[-1]
+def test_a_full_context_has_its_older_turns_summarised_by_the_model(work, session, wire):
+    *_, before, _, asked, last = work(windowed(10_000, FOUR, "I saw a and b."), wire)
+    assert asked.results == before.results[:2] == ["a" * 3000, "b" * 3000]
+    assert last.prompt.startswith(session.request)
+    assert last.prompt.endswith("I saw a and b.")
+    assert last.results == ["c" * 3000, "d" * 3000]
+    assert session.spent[-2].tokens > 1500
+    assert session.reserved[-2][0] >= session.spent[-2].input
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "openai"])
+def test_a_reply_that_the_window_cut_off_makes_room_and_is_asked_for_again(work, session, wire):
+    def full(request):
+        body = WIRES[wire].answer(request, Reply("So", input_tokens=3000, output_tokens=2))
+        if wire == "anthropic":
+            return Reply(raw=body | {"stop_reason": "model_context_window_exceeded"})
+        body["choices"][0]["finish_reason"] = "length"
+        return Reply(raw=body)
+
+    requests = work(windowed(10_000, FOUR, "I saw a and b.", full), wire)
+    assert (session.ended, len(requests), requests[-1].turn) == (True, 7, 2)
+
+
+def test_a_server_that_would_cut_silently_is_never_sent_more_than_its_context(work, session):
+    calls = [call("echo", text=letter, times=3000) for letter in "abcdefghij"]
+    requests = work(windowed(10**6, calls, "I saw letters."), context_tokens=4096)
+    assert session.ended
+    assert "I saw letters." in requests[-1].prompt
+    assert max(len(json.dumps(each.body)) // 4 + each.body["max_tokens"] for each in requests) <= 4096
+
+
+def test_a_prompt_that_overflows_such_a_server_is_not_sent(work, model, session):
+    session.instructions *= 1000
+    with pytest.raises(Failed, match="use a larger context"):
+        work(steps(FINISH), context_tokens=4096)
+    assert not model.requests
+
+
+@every_wire
+def test_with_no_summary_a_full_context_first_loses_the_bulk_of_old_results(work, session, wire):
+    last = work(windowed(10_000, FOUR), wire)[-1]
     assert last.turn == 4
     assert "cut to fit" in last.results[0]
     assert last.results[-1] == "d" * 3000
