@@ -79,3 +79,9 @@ def sentence(*clauses: str) -> str:
 def when(time: str) -> str:
     """A time of the journal, in the reader's own zone."""
     return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def shorten(text: str, most: int, path: str = "") -> str:
+    """For a model, which can read the whole text at `path`."""
+    rest = f" All of it is in {path}." if path else ""
+    return text if len(text) <= most else f"{text[:most]}\n[Cut here.{rest}]"

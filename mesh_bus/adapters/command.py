@@ -19,7 +19,8 @@ def run(agent: Agent, harness: Harness, told: str) -> str | None:
     """One run. Returns what to tell the agent for another, or None."""
     place = harness.place
     memos = "memos/" if place.policy.sandbox else f"{place.view.memos}/"
-    prompt = "\n\n".join(filter(None, [harness.instructions, _BY_FILES.format(memos=memos), harness.request, told]))
+    by_files = _BY_FILES.format(memos=memos) if any(tool.name == "finish" for tool in harness.tools) else ""
+    prompt = "\n\n".join(filter(None, [harness.instructions, by_files, harness.request, told]))
     names = [*agent.env, *filter(None, [agent.api_key_env])]
     with ToolSocket(harness) as tools:
         grant = tools.grant({name: os.environ[name] for name in names if name in os.environ})

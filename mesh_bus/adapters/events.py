@@ -1,11 +1,14 @@
 """What each vendor's CLI says about a run: on its standard output, and in the log that it keeps in its state folder."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mesh_bus.adapters.catalog import Tokens
 from mesh_bus.adapters.faults import PATIENCE, Fault
 from mesh_bus.adapters.lines import Json
+
+_EXIT_CODE = re.compile(r"^(?:Exit [Cc]ode:?|Command exited with code:) (\d{1,3})\b", re.MULTILINE)
 
 
 @dataclass
@@ -20,6 +23,14 @@ class Report:
     fault: Fault | None = None
     stalled: bool = False  # it means to wait out its fault for longer than another agent would take to start
     limit: str = ""  # the limit, of those that it was given, at which it stopped itself
+    begun: dict[str, str] = field(default_factory=dict)  # shell commands, by the id of their call
+    ran: list[tuple[str, int | None]] = field(default_factory=list)  # those that have ended, with their exit codes
+
+    def end_command(self, call: str, output: object, *, failed: bool) -> None:
+        """Claude Code and Gemini CLI give an exit code only in the output's text, and only if it is not 0."""
+        if call in self.begun:
+            codes = _EXIT_CODE.findall(str(output))
+            self.ran.append((self.begun.pop(call), int(codes[-1]) if codes else None if failed else 0))
 
 
 def _claude(event: Json, report: Report) -> bool:
@@ -32,6 +43,11 @@ def _claude(event: Json, report: Report) -> bool:
             report.replies[last] = Tokens(*map(max, report.replies[last], _claude_tokens(usage)))
         case {"type": "assistant", "message": {"content": list(blocks)}}:
             report.acted |= any(block["type"] == "tool_use" for block in blocks)
+            report.begun |= {each["id"]: str(each["input"]["command"]) for each in blocks if each.get("name") == "Bash"}
+        case {"type": "user", "message": {"content": list(blocks)}}:
+            for block in blocks:
+                failed = bool(block.get("is_error"))
+                report.end_command(block.get("tool_use_id"), block.get("content") if failed else "", failed=failed)
         case {"type": "system", "subtype": "api_retry", "retry_delay_ms": delay} if delay > PATIENCE * 1000:
             report.fault, report.stalled = Fault(event.get("error_status"), str(event.get("error")), delay / 1000), True
         case {"type": "result"}:
@@ -49,6 +65,9 @@ def _claude_tokens(usage: Json) -> Tokens:
 
 def _codex(event: Json, report: Report) -> bool:
     match event:
+        case {"type": "item.completed", "item": {"type": "command_execution", "command": str(command)} as item}:
+            report.acted = True
+            report.ran.append((command, code if isinstance(code := item.get("exit_code"), int) else None))
         case {"item": {"type": kind}}:
             report.acted |= kind not in ("agent_message", "reasoning", "error", "todo_list")
         case {"type": "turn.completed", "usage": usage}:
@@ -68,19 +87,24 @@ def _codex_log(entry: Json, report: Report) -> bool:
 
 
 def _codex_tokens(usage: Json) -> Tokens:
-    return _split(_count(usage, "input_tokens"), _count(usage, "cached_input_tokens"), _count(usage, "output_tokens"))
+    sent, cached, output = (_count(usage, f"{name}_tokens") for name in ("input", "cached_input", "output"))
+    return Tokens.split(sent, cached, _count(usage, "cache_write_input_tokens"), output)
 
 
 def _gemini(event: Json, report: Report) -> bool:
     match event:
         case {"type": "tool_use"}:
             report.acted = True
+            if event.get("tool_name") == "run_shell_command":
+                report.begun[event["tool_id"]] = str(event["parameters"]["command"])
+        case {"type": "tool_result", "tool_id": str(call)}:
+            report.end_command(call, event.get("output"), failed=event.get("status") != "success")
         case {"type": "message", "role": "user"}:
             return False  # the prompt, which the transcript has
         case {"type": "result"}:
             stats = event.get("stats") or {}
             read = _count(stats, "input_tokens")  # thinking is only in the total
-            report.total = _split(read, _count(stats, "cached"), max(_count(stats, "total_tokens") - read, 0))
+            report.total = Tokens.split(read, _count(stats, "cached"), 0, max(_count(stats, "total_tokens") - read, 0))
             if (error := event.get("error")) and "TurnLimit" in error["type"]:
                 report.limit = "turns"
             elif error:
@@ -93,12 +117,10 @@ def _gemini_log(entry: Json, report: Report) -> bool:
         case {"type": "gemini", "id": str(reply), "tokens": dict(tokens)}:
             report.model = entry.get("model") or report.model
             read = _count(tokens, "input")
-            report.replies[reply] = _split(read, _count(tokens, "cached"), max(_count(tokens, "total") - read, 0))
+            report.replies[reply] = Tokens.split(
+                read, _count(tokens, "cached"), 0, max(_count(tokens, "total") - read, 0)
+            )
     return False
-
-
-def _split(read: int, cached: int, output: int) -> Tokens:
-    return Tokens(max(read - cached, 0), cached, 0, output)
 
 
 def _count(counts: Json, name: str) -> int:

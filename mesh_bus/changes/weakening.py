@@ -90,7 +90,11 @@ def _scripts(change: Change, commands: str) -> set[str]:
     while ahead and len(found) < _MOST_SCRIPTS:
         for path in set(_named_in(ahead.pop())) - found:
             found.add(path)
-            if path.startswith(("/", "..")) or change.is_closed(path) or _TEST_FILE.search(path) and path.endswith(".py"):
+            if (
+                path.startswith(("/", ".."))
+                or change.is_closed(path)
+                or (_TEST_FILE.search(path) and path.endswith(".py"))
+            ):
                 continue
             text = _text(change, node.version(path))
             ahead.append(str(_settings(path, text)) if path.endswith(".json") else text)

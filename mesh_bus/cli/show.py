@@ -85,10 +85,20 @@ def explanation(story: dict[str, Any]) -> None:
             ("Routing", story.get("routing")),
             ("State", story.get("state")),
             ("Reason", story["reason"]),
+            (
+                "Change",
+                "{files} file(s), +{added} -{removed}".format(**size) if (size := story.get("diffstat")) else "",
+            ),
             ("File", story.get("path")),
             *(("Transcript", path) for path in story.get("transcripts", ())),
         ]
     )
+    if story.get("notes"):
+        say(f"\nNotes:\n{quote(story['notes'])}")
+    if review := story.get("review"):
+        say(f"\nReview by {review['agent']}: {'passed' if review['passed'] else 'failed'}")
+        if review["reasons"]:
+            say(quote(review["reasons"]))
     if story.get("detail"):
         say(f"\nWhat you would approve:\n{quote(story['detail'])}")
     if "events" in story:

@@ -99,12 +99,20 @@ def _chosen(home: Home, memos: list[str] | None, backlog: str | None, *, approva
 
 
 @app.command(epilog="Example: mesh-bus approve 3fa9")
-def approve(memos: Ids = None, backlog: Backlog = None, home: HomeOption = None, as_json: Json = False) -> None:
+def approve(
+    memos: Ids = None,
+    backlog: Backlog = None,
+    land: Annotated[
+        bool, typer.Option("--land", help="Land its work as it is, though a check or the review failed.")
+    ] = False,
+    home: HomeOption = None,
+    as_json: Json = False,
+) -> None:
     """Lift a memo's hold, and let it run, as it now reads, until it is done."""
     from mesh_bus.operations import triggers
 
     place = Home.existing(home)
-    _report(place, triggers.approve(place, _chosen(place, memos, backlog, approvals=True)), as_json)
+    _report(place, triggers.approve(place, _chosen(place, memos, backlog, approvals=True), land=land), as_json)
 
 
 @app.command(epilog='Example: mesh-bus reject 3fa9 --reason "Out of date"')

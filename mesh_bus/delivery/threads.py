@@ -5,9 +5,11 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import Unreadable
 from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
+from mesh_bus.memos.files import thread_file
 from mesh_bus.memos.memo import Memo, parse
 from mesh_bus.routing.decision import Decision
 from mesh_bus.sessions.secrets import scrub
+from mesh_bus.text import shorten
 
 _QUOTED = 20_000  # characters of a reply that go into the journal and the next prompt
 
@@ -52,7 +54,17 @@ def only_answers(bus: Bus, reply: Record, memo: Memo, node: str) -> bool:
 
 def answer(bus: Bus, reply: Record, memo: Memo) -> None:
     for asked in _answered(bus, reply, reply.sender, reply.node):
-        _resume(bus, asked, f'{reply.sender} replied to your memo "{asked.headers.subject}":\n{memo.text}')
+        _resume(bus, asked, f'{reply.sender} replied to your memo "{asked.headers.subject}":\n{memo.text}', reply)
+
+
+def replies_to(bus: Bus, record: Record) -> list[Record]:
+    """Those from the nodes that a memo's work has waited for."""
+    thread = bus.ledger.thread(record.thread) if record.progress.sessions else []
+    asked = {other.node for other in thread if other.replies.waiter == record.id}
+    later = (other for other in thread if other.first > record.first and other.route.delivered)
+    return [
+        other for other in later if other.node == record.node and other.sender in asked and other.state != "rejected"
+    ]
 
 
 def await_too(bus: Bus, record: Record, copy: str) -> None:
@@ -74,7 +86,7 @@ def closed(bus: Bus, record: Record) -> None:
             )
         else:
             message += " Its Completion Notes may not leave their organization."
-    _resume(bus, record, message)
+    _resume(bus, record, message, record)
 
 
 def notes_of(bus: Bus, record: Record) -> str:
@@ -86,6 +98,8 @@ def notes_of(bus: Bus, record: Record) -> str:
         return ""
 
 
-def _resume(bus: Bus, asked: Record, message: str) -> None:
+def _resume(bus: Bus, asked: Record, message: str, whole: Record) -> None:
+    """`whole` is the memo that the message quotes."""
     if waiter := _waiter(bus, asked):
-        transitions.take_reply(bus, waiter, asked.id, scrub(bus.config.mesh, message)[:_QUOTED])
+        told = shorten(scrub(bus.config.mesh, message), _QUOTED, thread_file(whole.id))
+        transitions.take_reply(bus, waiter, asked.id, told)

@@ -17,6 +17,12 @@ from mesh_bus.journal.record import Record
 from mesh_bus.journal.values import Call, State
 from mesh_bus.text import one_line
 
+
+class Finish(NamedTuple):
+    agent: str
+    summary: str  # its notes
+
+
 # Any open memo.
 
 
@@ -56,6 +62,7 @@ def edit(bus: Bus, record: Record, edited: events.Edited, unreadable: Holds) -> 
     edited.holds = (record.holds.where(lambda hold: hold.kind.outlasts_edit) | unreadable).stored
     if record.change.finished:  # it may now ask for more
         edited.finished = edited.cleared = ""
+    edited.waivable = _no_longer_waivable(record)
     _record(bus, record, edited)
 
 
@@ -126,7 +133,8 @@ def note_unclear_answer(bus: Bus, record: Record, said: str) -> None:
 
 
 def answer(bus: Bus, record: Record, by: str, message: str) -> None:
-    _record(bus, record, events.Answered(by=by, question="", awaits=[], handover=_handover(record, message)))
+    handover, answers = _handover(record, message), _with_one_more_answer(record)
+    _record(bus, record, events.Answered(by=by, question="", awaits=[], handover=handover, answers=answers))
 
 
 def lift_setbacks(bus: Bus, record: Record, by: str) -> None:
@@ -154,6 +162,7 @@ def start_session(bus: Bus, record: Record, node: str, session: str, agent: str)
         reason=f"{agent} is working on it.",
         sessions=[*record.progress.sessions, session],
         worked_in=node,
+        waivable=_no_longer_waivable(record),
         oversees=bus.config.policy(node).oversees or ABSENT,
     )
     bus.store.record(started, record.id, node)
@@ -180,16 +189,22 @@ def await_too(bus: Bus, record: Record, memo: str) -> None:
 def take_reply(bus: Bus, record: Record, to: str, message: str) -> None:
     """The memo with the id `to`, which this one's work waited for, was answered or closed."""
     awaits = [memo for memo in record.replies.awaits if memo != to]
-    _record(bus, record, events.Replied(awaits=awaits, handover=_handover(record, message)))
+    handover, answers = _handover(record, message), _with_one_more_answer(record)
+    _record(bus, record, events.Replied(awaits=awaits, handover=handover, answers=answers))
 
 
-def set_back(bus: Bus, record: Record, held: Holds, messages: Sequence[str]) -> None:
+def set_back(bus: Bus, record: Record, held: Holds, messages: Sequence[str], waivable: Finish | None = None) -> None:
     """Its session came to nothing final. With no holds it is queued again."""
-    _restate(bus, record, events.Restated(holds=held.stored, handover=_handover(record, *messages)))
+    event = events.Restated(holds=held.stored, handover=_handover(record, *messages))
+    if waivable:
+        event.waivable, event.summary = waivable
+    _restate(bus, record, event)
 
 
-def finish(bus: Bus, record: Record, agent: str, summary: str) -> None:
-    _record(bus, record, events.Finished(finished=agent, summary=summary, cleared=""))
+def finish(bus: Bus, record: Record, work: Finish, *, reviewed: bool) -> None:
+    agent, summary = work
+    finished = events.Finished(finished=agent, summary=summary, cleared="", vouched="reviewer" if reviewed else "")
+    _record(bus, record, finished)
 
 
 # Its change.
@@ -201,7 +216,7 @@ def delay_change(bus: Bus, record: Record, why: str, elsewhere: str | None) -> N
 
 
 def lose_change(bus: Bus, record: Record, lost: events.ChangeLost, held: Holds) -> None:
-    lost.holds = held.stored
+    lost.holds, lost.waivable = held.stored, _no_longer_waivable(record)
     _record(bus, record, lost)
 
 
@@ -230,6 +245,9 @@ def fail_landing(bus: Bus, record: Record, problem: str) -> None:
 def close(bus: Bus, record: Record, closed: events.Archived | events.Rejected, node: str | None) -> None:
     closed.state = "done" if isinstance(closed, events.Archived) else "rejected"
     closed.holds, closed.question, closed.awaits, closed.detail = {}, "", [], ""
+    if isinstance(closed, events.Archived):
+        closed.waivable = _no_longer_waivable(record)
+        closed.answers = [] if record.progress.answers and closed.handover is not ABSENT else ABSENT
     if record.id in bus.totals.outbox:
         closed.leg = ""
     bus.store.record(closed, record.id, node)
@@ -237,6 +255,14 @@ def close(bus: Bus, record: Record, closed: events.Archived | events.Rejected, n
 
 def _handover(record: Record, *messages: str) -> list[str]:
     return [*record.progress.handover, *messages]
+
+
+def _with_one_more_answer(record: Record) -> list[int]:
+    return [*record.progress.answers, len(record.progress.handover)]
+
+
+def _no_longer_waivable(record: Record) -> Maybe[str]:
+    return "" if record.change.waivable else ABSENT
 
 
 # Working out the state.
@@ -297,7 +323,10 @@ def _derive(bus: Bus, record: Record) -> _Derived:
 
 
 def _held(record: Record, held: Holds) -> _Derived:
-    return _Derived("held", held.reason(record.request.unclear, approve=record.id), held)
+    reason = held.reason(record.request.unclear, approve=record.id)
+    if record.change.waivable and held.are_approvable:
+        reason += " With --land, its work lands as it is."
+    return _Derived("held", reason, held)
 
 
 def needs_agent(bus: Bus, record: Record) -> bool:

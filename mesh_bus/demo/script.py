@@ -24,6 +24,10 @@ class Request:
     time: float = field(default_factory=time.perf_counter)
 
     @property
+    def is_review(self) -> bool:
+        return any(tool.endswith("verdict") for tool in self.tools)
+
+    @property
     def text(self) -> str:
         """Everything that was sent, without JSON's escapes, so that `in` finds any text in it."""
         return "\n".join(_strings(self.body))
@@ -56,6 +60,8 @@ class Reply:
     error: str = ""  # the message of a reply whose status is 400 or more
     input_tokens: int | None = None  # None: a quarter of the bytes
     output_tokens: int | None = None
+    cached_tokens: int = 0  # of the input tokens, those read from the cache
+    cache_write_tokens: int = 0  # and those written to it
     delay: float = 0.0
     raw: Json | None = None  # the whole body, for what the fields above cannot say
 
@@ -79,6 +85,12 @@ def steps(*items: Call | list[Call] | Reply | str) -> Script:
         return Reply(calls=[item] if isinstance(item, Call) else item)
 
     return script
+
+
+def approves(request: Request) -> Reply:
+    """A reviewer that passes all work. A vendor's CLI puts a prefix before the tool's name."""
+    tool = next(tool for tool in request.tools if tool.endswith("verdict"))
+    return steps(call(tool, passed=True, reasons="It does what the memo asks."))(request)
 
 
 def new_id(prefix: str) -> str:

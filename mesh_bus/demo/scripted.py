@@ -15,7 +15,7 @@ from socketserver import ThreadingTCPServer
 from typing import Protocol, Self
 
 from mesh_bus.demo import wire_anthropic, wire_gemini, wire_openai, wire_responses
-from mesh_bus.demo.script import Call, Json, Reply, Request, Script, call, steps
+from mesh_bus.demo.script import Call, Json, Reply, Request, Script, approves, call, steps
 
 __all__ = ["Call", "Reply", "Request", "Script", "ScriptedModel", "call", "steps"]
 
@@ -42,9 +42,11 @@ class ScriptedModel(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, reviewer: Script = approves) -> None:
+        """`reviewer` answers the requests of a review, and `script` all others."""
         super().__init__(("127.0.0.1", 0), _Connection)
-        self.script = script
+        self.script, self.reviewer = script, reviewer
+        self.reviews: list[Request] = []
         self.requests: list[Request] = []
         self.hung_up = threading.Event()  # a client left while its reply was being delayed
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
@@ -63,9 +65,9 @@ class ScriptedModel(ThreadingTCPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def reply_to(self, request: Request, size: int) -> Reply:
-        self.requests.append(request)
+        (self.reviews if request.is_review else self.requests).append(request)
         try:
-            reply = self.script(request)
+            reply = (self.reviewer if request.is_review else self.script)(request)
         except Exception as error:
             traceback.print_exc()
             return Reply(status=400, error=f"The script raised {error!r}")  # 400, so that no client retries

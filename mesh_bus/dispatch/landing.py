@@ -4,6 +4,7 @@ Git and the checks run outside the journal's lock. A lock on the node keeps two 
 """
 
 import os
+import textwrap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from datetime import date
 from urllib.parse import quote
 
 from mesh_bus import disk
-from mesh_bus.changes import in_place, origins
+from mesh_bus.changes import in_place, origins, weakening
 from mesh_bus.changes.applying import Applying, TakenBack
 from mesh_bus.changes.change import Change
 from mesh_bus.changes.merging import catch_up
@@ -31,10 +32,10 @@ from mesh_bus.journal.totals import NO_AGENT
 from mesh_bus.journal.values import Commit
 from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.nodes.progress import Progress
-from mesh_bus.sessions import checks, rule_changes
+from mesh_bus.sessions import checks, conversation, rule_changes
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import begin, open_change, survey
-from mesh_bus.text import one_line, some
+from mesh_bus.text import one_line, printable, some
 
 _TRIES = 4  # the operator may save a file just as it lands
 _SHOWN = 100_000  # characters of a diff that go into the journal
@@ -135,6 +136,8 @@ def _merged(bus: Bus, record: Record, node: Node) -> Change:
 def _passes_checks(bus: Bus, record: Record, node: Node, change: Change, stop: threading.Event | None) -> bool:
     """Whether the checks have passed on this very change. False: they cannot run now. If they run, this raises."""
     config = bus.config
+    if record.change.vouched == "operator":
+        return True
     if not config.policy(node.name).checks or change.facts.checked == checks.fingerprint(config, node, change):
         return True
     if stop is None:
@@ -181,6 +184,8 @@ def _concerns(bus: Bus, record: Record, change: Change, planned: Plan) -> list[s
     """Why the landing needs an approval that it does not have."""
     shown = planned.landing.shown
     concerns, names = list(planned.concerns), some(shown.files) or "folders"
+    if not record.change.vouched:
+        concerns += weakening.findings(change, bus.config.policy(record.node or "").checks)
     if record.headers.type.lower() == rule_changes.TYPE and shown.steps:
         concerns.insert(0, f"A change to {names} is drafted")
     elif bus.config.policy(record.node or "").land == "ask" and shown.steps:
@@ -280,9 +285,10 @@ def _fail(bus: Bus, memo: str, problem: str) -> None:
 def _landed(bus: Bus, record: Record, landing: Landing) -> None:
     node, agent = record.node or "", record.change.finished or NO_AGENT
     root, inbox_path = bus.config.registry.nodes[node].path, record.file.path
+    conversation.forget(bus.home, record.id)
     settle.send(bus, record, node)
-    again = ", a second time, since its first change was lost" if record.change.lost else ""
-    said = f"Finished by {agent}{again}; the gate passed"
+    said = _how_it_finished(record, agent, landing)
+    message = _commit_message(record, agent)  # before archiving clears the notes
     archived = events.Archived(
         reason=f"{said}{landing.remark}.",
         handover=[],
@@ -299,11 +305,26 @@ def _landed(bus: Bus, record: Record, landing: Landing) -> None:
     owed = Commit(
         files={},
         memo_paths=[os.path.relpath(path, root) for path in (inbox_path, record.file.path)],
-        message=f"Memo: {title(record)}\n\nMesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n",
+        message=message,
         landing=landing.number,
         said=said,
     )
     bus.note(record, events.Landed(commit=owed, landed=landing.number, landed_in=node, undone=False))
+
+
+def _how_it_finished(record: Record, agent: str, landing: Landing) -> str:
+    again = ", a second time, since its first change was lost" if record.change.lost else ""
+    if record.change.vouched == "operator":
+        return f"Finished by {agent}{again}; the gate did not pass, and it landed on the operator's word"
+    is_unnoticed = not record.change.vouched and not landing.shown.steps
+    return f"Finished by {agent}{again}; the gate passed{'; no file changed' if is_unnoticed else ''}"
+
+
+def _commit_message(record: Record, agent: str) -> str:
+    """The notes are indented, so that no line of them can pass for a trailer."""
+    notes = textwrap.indent(printable(record.change.summary.strip()), "  ")
+    trailers = f"Mesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n"
+    return "\n\n".join(filter(None, (f"Memo: {title(record)}", notes, trailers)))
 
 
 def _undone(bus: Bus, record: Record, landing: Landing) -> None:

@@ -10,12 +10,11 @@ from mesh_bus.journal import events, holds
 from mesh_bus.journal.holds import Holds
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
-from mesh_bus.journal.values import Unsent
+from mesh_bus.journal.values import Diffstat, Unsent
 from mesh_bus.memos import files
 from mesh_bus.memos.memo import parse
 from mesh_bus.sandbox.processes import end_sessions
 from mesh_bus.sessions.assignment import Ending, Outcome
-from mesh_bus.sessions.gate import new_notes
 from mesh_bus.sessions.leftovers import salvage
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import one_line, some
@@ -62,8 +61,8 @@ def _settle(bus: Bus, session: str, outcome: Outcome) -> None:
         bus.store.record(spent, record.id, node)
     edited = _edited_memo(bus, record, outcome)
     transitions.end_session(bus, record, node, _ended(bus, record, session, outcome, edited))
-    if ending.unavailable and agent in bus.config.mesh.agents:
-        outages.rest(bus, agent, ending.unavailable, ending.detail)
+    if ending.unavailable and (down := ending.reviewer or agent) in bus.config.mesh.agents:
+        outages.rest(bus, down, ending.unavailable, ending.detail)
 
     if not _file_is_unchanged(bus, record):
         if edited or outcome.acted:
@@ -101,6 +100,8 @@ def _ended(bus: Bus, record: Record, session: str, outcome: Outcome, edited: byt
     if aside := outcome.aside:
         ended.aside, ended.prefix, ended.branch = aside.exists, aside.prefix, aside.branch
         ended.changed = aside.files[:_NAMED]
+        if aside.files:
+            ended.diffstat = Diffstat(files=len(aside.files), added=aside.added, removed=aside.removed)
     if outcome.in_place is not None:
         ended.work, ended.changed = outcome.in_place, sorted(outcome.in_place)[:_NAMED]
     if outcome.ending.needs_usd:
@@ -129,14 +130,13 @@ def _file_is_unchanged(bus: Bus, record: Record) -> bool:
 
 def _go_on(bus: Bus, record: Record, node: str, agent: str, outcome: Outcome, edited: bytes | None) -> None:
     ending = outcome.ending
-    before = parse(bus.store.copy(record.file.sha)).text if ending.kind == "passed" else ""
     if edited:
         progress = events.Progress()
         moves.rewrite(bus.store, record, edited, progress)
         bus.store.record(progress, record.id, node)
     match ending.kind:
         case "passed":
-            transitions.finish(bus, record, agent, new_notes(before, outcome.text or "")[:_SUMMARY])
+            transitions.finish(bus, record, _finish(agent, ending), reviewed=bool(ending.reviewer))
         case "question":
             transitions.ask(bus, record, ending.detail)
         case "waiting":
@@ -163,7 +163,11 @@ def _set_back(bus: Bus, record: Record, agent: str, outcome: Outcome) -> None:
     # The words for a clash are meant for the operator. The agent is shown the clash itself.
     told = "Its edits clashed with the operator's" if ending.kind == "clash" else cause
     messages = [f"An earlier session by {agent} ended. {told}; {changed}."] if outcome.acted else []
-    transitions.set_back(bus, record, held, messages)
+    transitions.set_back(bus, record, held, messages, None if ending.notes is None else _finish(agent, ending))
+
+
+def _finish(agent: str, ending: Ending) -> transitions.Finish:
+    return transitions.Finish(agent, (ending.notes or "")[:_SUMMARY])
 
 
 def send(bus: Bus, record: Record, node: str, awaited: str = "") -> None:

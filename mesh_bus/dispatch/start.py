@@ -3,7 +3,7 @@
 from datetime import date
 from functools import partial
 
-from mesh_bus.delivery import losses, transitions
+from mesh_bus.delivery import losses, threads, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.receive import new_id
 from mesh_bus.dispatch import oversight
@@ -18,8 +18,6 @@ from mesh_bus.routing.contracts import parameters_of
 from mesh_bus.routing.decision import Crossings
 from mesh_bus.sessions.assignment import Assignment, Earlier
 from mesh_bus.text import decode
-
-_EARLIER_MEMOS = 12
 
 
 def start(bus: Bus, leash: Leash, record: Record, node: str) -> Assignment | None:
@@ -60,6 +58,7 @@ def _assignment(bus: Bus, record: Record, node: str, agent: str) -> Assignment:
         task=(bus.config.mesh.types[typed[0]], typed[1]) if typed else None,
         thread=_earlier_memos(bus, record, node, crossings),
         handover=record.progress.handover,
+        answers=[record.progress.handover[place] for place in record.progress.answers],
         unsent={memo["name"]: store.copy(memo["sha"]) for memo in record.progress.unsent},
         branch=record.change.branch if record.change.aside else None,
         approved_call=record.request.call if record.request.granted else None,
@@ -71,18 +70,18 @@ def _assignment(bus: Bus, record: Record, node: str, agent: str) -> Assignment:
 
 def _earlier_memos(bus: Bus, record: Record, node: str, crossings: Crossings) -> list[Earlier]:
     """Only what this node sent or received: the rest of the thread is other nodes' business."""
-    earlier = []
+    earlier, replies = [], {reply.id for reply in threads.replies_to(bus, record)}
     for other in bus.ledger.thread(record.thread):
         if other.id == record.id or not (other.route.delivered and other.node and other.file.sha):
             continue
         if node not in (other.node, other.sender):
             continue
-        if other.node == node and other.state not in ("done", "awaiting_answer"):
+        if other.node == node and other.state not in ("done", "awaiting_answer") and other.id not in replies:
             continue  # not approved, or not its turn yet
         # The recipient's notes come back only where a reply could.
         shows_notes = other.state == "done" and (
             other.node == node or bus.router.may_write(other.node, node, crossings)
         )
         text = decode(bus.store.copy(other.file.sha if shows_notes else other.file.as_sent))
-        earlier.append(Earlier(other.sender or "the operator", other.node, text or ""))
-    return earlier[-_EARLIER_MEMOS:]
+        earlier.append(Earlier(other.id, other.sender or "the operator", other.node, text or ""))
+    return earlier

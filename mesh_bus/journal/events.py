@@ -261,7 +261,6 @@ class Replied(WithState, name="replied"):
     awaits: Sequence[str]
     handover: Sequence[str]
     answers: Maybe[Sequence[int]] = ABSENT
-    resumed_by: Maybe[Sequence[str]] = ABSENT
 
 
 # Its state, and the operator's word on it.
@@ -291,6 +290,7 @@ class Approved(WithState, WithLeash, WithPerson, name="approved"):
     extra_sessions: Maybe[int] = ABSENT
     finished: Maybe[str] = ABSENT
     vouched: Maybe[Vouched] = ABSENT
+    waivable: Maybe[str] = ABSENT
     branch: Maybe[str] = ABSENT
     elsewhere: Maybe[str | None] = ABSENT
     delay: Maybe[str] = ABSENT
@@ -342,6 +342,8 @@ class Archived(Closed, name="archived"):
 
     early: Maybe[bool] = ABSENT
     handover: Maybe[Sequence[str]] = ABSENT
+    answers: Maybe[Sequence[int]] = ABSENT
+    waivable: Maybe[str] = ABSENT
     aside: Maybe[bool] = ABSENT
     finished: Maybe[str] = ABSENT
     summary: Maybe[str] = ABSENT
@@ -390,7 +392,11 @@ class Reserved(WithUsage, name="reserved", bookkeeping=True):
 
 
 class Spent(WithUsage, name="spent"):
-    """What a call cost."""
+    """What a call cost. Of its `tokens`, `input` were sent, and `cached` of those were read from the cache."""
+
+    input: Maybe[int] = ABSENT
+    cached: Maybe[int] = ABSENT
+    review: Maybe[bool] = ABSENT  # the call was the reviewer's
 
 
 class ToolCalled(WithTool, name="tool_called"):
@@ -492,6 +498,8 @@ class ChangeLost(WithState, WithFile, WithCopy, WithProblem, name="change_lost")
     unsent: Sequence[Unsent]
     delay: str
     elsewhere: None
+    answers: Maybe[Sequence[int]] = ABSENT
+    waivable: Maybe[str] = ABSENT
     handover: Sequence[str]
     detail: Maybe[str] = ABSENT
     original: Maybe[str] = ABSENT

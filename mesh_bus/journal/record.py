@@ -49,7 +49,6 @@ class Route:
 class Replies:
     waiter: str = ""  # the memo whose work waits for this one
     awaits: Sequence[str] = []  # the memos that this one's work waits for
-    resumed_by: Sequence[str] = []  # the replies that its work has been given
 
 
 class Leash:

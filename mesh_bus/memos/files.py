@@ -148,3 +148,8 @@ def claim(path: str, expected: str, claimed: str) -> bool:
     if found and found != expected:
         publish(claimed, path)
     return found == expected
+
+
+def thread_file(memo: str) -> str:
+    """Where a session finds an earlier memo of its thread, whole."""
+    return f"memos/thread/{memo}.md"

@@ -11,6 +11,7 @@ from mesh_bus.delivery.intake import Intake
 from mesh_bus.errors import MeshError
 from mesh_bus.journal import events, holds
 from mesh_bus.journal.holds import Holds
+from mesh_bus.journal.line import ABSENT
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.values import CLOSED, Approval
 from mesh_bus.memos.files import Incomplete
@@ -36,14 +37,21 @@ def refresh(intake: Intake, record: Record) -> None:
         raise MeshError(f"Memo {record.id} is running. `mesh-bus stop {record.node}` ends its session.")
 
 
-def approve(bus: Bus, record: Record, shown: Holds, by: str, leash: "Leash | None" = None) -> None:
-    """Lift the holds that were shown, and let the memo, as it now reads, run until it is done."""
+def approve(
+    bus: Bus, record: Record, shown: Holds, by: str, leash: "Leash | None" = None, *, land: bool = False
+) -> None:
+    """Lift the holds that were shown, and let the memo, as it now reads, run until it is done.
+
+    With `land`, work that failed only a check or the review counts as finished.
+    """
     from mesh_bus.dispatch.leash import Leash  # with the process table, which `send` has no need to load
 
     if record.away:
         raise MeshError(f"Memo {record.id} has left for host {record.link.host}. Only an approval given there counts.")
     if not record.holds.are_approvable:
         raise MeshError(f"An approval cannot mend memo {record.id}: {record.reason}")
+    if land and not (record.change.waivable and record.holds.setbacks):
+        raise MeshError(f"Memo {record.id} has no work that only a check or the review holds back. Leave out --land.")
     overrides = bool(record.node and (leash or Leash(bus)).operator_in(record.node))
     approved = events.Approved(
         by=by,
@@ -55,6 +63,9 @@ def approve(bus: Bus, record: Record, shown: Holds, by: str, leash: "Leash | Non
     left = record.holds.where(lambda hold: hold.key not in shown.stored)
     if holds.confirm in lifting or holds.draft in lifting:
         approved.granted = True
+    approved.waivable = "" if record.change.waivable else ABSENT
+    if land:
+        approved.finished, approved.vouched, approved.cleared = record.change.waivable, "operator", ""
     if holds.land in lifting:
         approved.cleared = record.change.shown
     if record.change.elsewhere is not None and not shown:  # it waited for its branch

@@ -23,8 +23,13 @@ from mesh_bus.nodes.leaks import secrets_in
 from mesh_bus.operations.operation import opened, operation, operator, transaction, usable_config
 from mesh_bus.routing.decide import Router
 from mesh_bus.routing.decision import Origin
-from mesh_bus.sessions import checks, gate
+from mesh_bus.sandbox.view import View
+from mesh_bus.sessions import checks
+from mesh_bus.sessions.file_faults import file_faults
+from mesh_bus.sessions.memo_faults import memo_faults
+from mesh_bus.sessions.own_edits import edits_since
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
+from mesh_bus.sessions.workplace import hidden_from
 from mesh_bus.text import one_line
 
 
@@ -110,12 +115,11 @@ class OwnSession(ExitStack):
             text = add_notes(before, notes) if notes.strip() else before
             original = _text(bus, record.file.original)
             if faults := [
-                *gate.memo_faults(original, before, text),
+                *memo_faults(original, before, text),
                 *secrets_in(record.name, text, original),
             ]:
                 raise Refused(f"Not finished: {'; '.join(faults)}.")
-        if failure := self._failed_check(bus.config):  # outside the journal's lock, since checks can take minutes
-            raise Refused(f"Not finished: {failure[0]}.\n{failure[1]}")
+        self._check_files(bus.config, record.since)  # outside the journal's lock, since checks can take minutes
         with self._operation() as (bus, inbox):
             if (record := _workable(bus, inbox, record.id)).file.sha != judged:
                 raise Refused("The memo changed while the checks ran. Read it again, then finish.")
@@ -161,10 +165,15 @@ class OwnSession(ExitStack):
     def _delivered(self, bus: Bus) -> list[Record]:
         return [record for record in bus.ledger.open.values() if record.route.delivered and record.node == self.node]
 
-    def _failed_check(self, config: Config) -> checks.Failure | None:
+    def _check_files(self, config: Config, since: str) -> None:
         node = config.registry.nodes[self.node]
         with checks.no_change(config, node) as change:
-            return checks.failed_check(config, node, change, f"desk:{self.home.marker(self.node)}")
+            start, view = Start.take(change), View(node.path, node.path / "memos", hidden_from(config, node))
+            edits = edits_since(change, start, since)
+            if faults := file_faults(config.mesh, view, NodeSecrets(change, start.facts), edits):
+                raise Refused(f"Not finished: {'; '.join(faults[:10])}.")
+            if failed := checks.failed_check(config, node, change, f"desk:{self.home.marker(self.node)}"):
+                raise Refused(f"Not finished: {failed.what}.\n{failed.output}")
 
 
 def _find(inbox: list[Record], memo: str) -> Record:

@@ -70,7 +70,7 @@ def correct(home: Home, node: str, text: str) -> list[Record]:
         return records
 
 
-def approve(home: Home, memos: list[str], *, asked: int | None = None) -> list[Record]:
+def approve(home: Home, memos: list[str], *, asked: int | None = None, land: bool = False) -> list[Record]:
     from mesh_bus.dispatch.leash import Leash
 
     with operation_on(home, memos, "yes") as (intake, records):
@@ -78,7 +78,7 @@ def approve(home: Home, memos: list[str], *, asked: int | None = None) -> list[R
         for record in records:
             shown = record.holds
             _refresh(intake, record, asked)
-            consent.approve(intake.bus, record, shown, operator(), leash)
+            consent.approve(intake.bus, record, shown, operator(), leash, land=land)
         return records
 
 

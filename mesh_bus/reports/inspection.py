@@ -33,7 +33,9 @@ def context(home: Home, name: str) -> dict[str, Any]:
     from mesh_bus.sessions.tools import TOOLS
 
     config, node, view = _find(home, name)
-    instructions = scrub(config.mesh, prompt.instructions(config, node, view))
+    instructions = scrub(
+        config.mesh, prompt.instructions(config, node, view, next(iter(config.policy(node.name).agent), None))
+    )
     specs = [tool.spec for tool in TOOLS if tool.granted(config.policy(node.name))]
     with closing(GrantedTools(config, node.name, _NO_SESSION, threading.Event(), math.inf)) as granted_tools:
         specs += granted_tools.specs

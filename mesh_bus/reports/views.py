@@ -2,7 +2,7 @@
 
 import fcntl
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -151,10 +151,24 @@ def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
         **_contents(memo),
         "decision": decision,
         "detail": detail(record),
+        **_work(story, memo),
         "routing": routed.why if routed else None,
         "rule": routed.rule if routed else None,
         "transcripts": [str(home.session(session) / "transcript.jsonl") for session in record.progress.sessions],
         "events": [event.fields() for event in story],
+    }
+
+
+def _work(story: Sequence[Event], memo: "Memo | None") -> dict[str, object]:
+    """The notes, the size of the change and the last verdict."""
+    from mesh_bus.memos.actions import notes
+
+    ended = next((event for event in reversed(story) if isinstance(event, events.SessionEnded)), None)
+    last = next((event for event in reversed(story) if isinstance(event, events.Reviewed)), None)
+    return {
+        "notes": notes(memo.text) if memo else "",
+        "diffstat": ended.diffstat or None if ended else None,
+        "review": {"agent": last.agent, "passed": last.passed, "reasons": last.reasons} if last else None,
     }
 
 

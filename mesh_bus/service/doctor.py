@@ -126,7 +126,10 @@ def _sandbox(config: Config) -> Iterator[str]:
             name
             for name, policy in mesh.nodes.items()
             if policy.sandbox and policy.agent
-            if policy.shell or policy.checks or policy.prepare or any(mesh.agents[a].is_process for a in policy.every_agent)
+            if policy.shell
+            or policy.checks
+            or policy.prepare
+            or any(mesh.agents[a].is_process for a in policy.every_agent)
         ]
         yield f"Memos for {', '.join(needing)} will be held: {why}" if needing else _Warning(why)
 

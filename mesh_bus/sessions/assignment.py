@@ -15,11 +15,6 @@ from mesh_bus.routing.decide import Router
 from mesh_bus.routing.decision import Crossings
 
 
-def thread_file(memo: str) -> str:
-    """Where a session finds an earlier memo of its thread, whole."""
-    return f"memos/thread/{memo}.md"
-
-
 class Earlier(NamedTuple):
     """A memo of the same thread that this node sent or received."""
 

@@ -39,7 +39,9 @@ class Ran(NamedTuple):
 
     @property
     def what(self) -> str:
-        return f"the check `{shlex.join(self.check)}` {'was cut off' if self.was_cut_off else f'exited with {self.code}'}"
+        return (
+            f"the check `{shlex.join(self.check)}` {'was cut off' if self.was_cut_off else f'exited with {self.code}'}"
+        )
 
 
 def run(
@@ -65,7 +67,9 @@ def run(
     return ran
 
 
-def failed_check(config: Config, node: Node, change: Change, marker: str, stop: threading.Event | None = None) -> Ran | None:
+def failed_check(
+    config: Config, node: Node, change: Change, marker: str, stop: threading.Event | None = None
+) -> Ran | None:
     if not config.policy(node.name).checks:
         return None
     last = run(config, node, change, marker, stop)[-1]

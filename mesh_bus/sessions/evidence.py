@@ -11,7 +11,7 @@ from mesh_bus.memos.actions import notes as notes_in
 from mesh_bus.nodes.instructions import read_instructions
 from mesh_bus.sessions.checks import Ran
 from mesh_bus.sessions.session import Session
-from mesh_bus.text import decode, one_line, some
+from mesh_bus.text import decode, one_line, shorten, some
 
 _DIFF = 40_000  # characters
 _MEMO = 20_000
@@ -30,14 +30,14 @@ def identity(session: Session, notes: str) -> str:
 
 
 def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> str:
-    """All that others wrote stands inside `tag`, which none of them could know, so none of it can close its quotation."""
+    """All that others wrote stands inside `tag`. None of them could know it, so none can close a quotation."""
     assignment = session.assignment
     source = f"the project {assignment.sender}" if assignment.sender else "the operator"
     parts = [f"Today is {assignment.today}."]
     for title, text in (
-        (f"The memo, from {source}", _shorten(assignment.original, _MEMO, f"memos/incoming/{assignment.name}")),
-        *(("Said to the worker since", _shorten(each, _MESSAGE)) for each in assignment.answers[-_MESSAGES:]),
-        ("The worker's notes", _shorten(notes or notes_in(assignment.text), _MEMO, f"memos/incoming/{assignment.name}")),
+        (f"The memo, from {source}", shorten(assignment.original, _MEMO, f"memos/incoming/{assignment.name}")),
+        *(("Said to the worker since", shorten(each, _MESSAGE)) for each in assignment.answers[-_MESSAGES:]),
+        ("The worker's notes", shorten(notes or notes_in(assignment.text), _MEMO, f"memos/incoming/{assignment.name}")),
         *_what_was_done(session),
         *((f"The project's check `{shlex.join(ran.check)}` passed", ran.output[-_PASSED_CHECK:]) for ran in checks),
     ):
@@ -59,7 +59,7 @@ def _what_was_done(session: Session) -> Iterator[tuple[str, str]]:
     elif diff:
         yield "The diff", diff
     for name, data in session.mailbox.outgoing()[0].items():
-        yield "A memo that it sends", _shorten(decode(data) or "", _MESSAGE, f"memos/outgoing/{name}")
+        yield "A memo that it sends", shorten(decode(data) or "", _MESSAGE, f"memos/outgoing/{name}")
     if commands := change.facts.commands:
         lines = (f"[{'?' if code is None else code}] {command}" for command, code in commands)
         yield "The commands and tools that it ran, each after its exit code", "\n".join(lines)
@@ -76,8 +76,3 @@ def _facts(session: Session, checks: Sequence[Ran]) -> list[str]:
     if policy.checks and not checks:
         facts.append("The project's checks could not run yet, and will run before the work lands")
     return facts
-
-
-def _shorten(text: str, most: int, path: str = "") -> str:
-    rest = f" All of it is in {path}." if path else ""
-    return text if len(text) <= most else f"{text[:most]}\n[Cut here.{rest}]"

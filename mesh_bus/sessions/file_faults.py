@@ -50,7 +50,9 @@ def file_faults(mesh: Mesh, view: View, secrets: NodeSecrets, edits: Mapping[str
     return faults
 
 
-def _secrets_added(mesh: Mesh, secrets: NodeSecrets, new_name: str, path: str, before: str, after: str) -> Iterator[str]:
+def _secrets_added(
+    mesh: Mesh, secrets: NodeSecrets, new_name: str, path: str, before: str, after: str
+) -> Iterator[str]:
     if scrub(mesh, after) != after and scrub(mesh, before) == before:
         yield f"{one_line(path)}: holds one of the daemon's keys; take it out"
     if secrets:

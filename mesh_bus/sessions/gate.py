@@ -14,7 +14,7 @@ from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.file_faults import edits_in, file_faults
 from mesh_bus.sessions.memo_faults import memo_faults, new_notes
 from mesh_bus.sessions.session import Session
-from mesh_bus.text import decode, one_line, some
+from mesh_bus.text import decode, some
 
 _LISTED = 10  # faults
 _TRIES = {"fault": 3, "clash": 2, "review": 3}  # failures of each kind at which the memo is held
@@ -85,7 +85,9 @@ def _judge(session: Session, notes: str) -> Failure | None:
     session.granted_tools.close()  # a tool's server could write on
     session.place.workspace.settle()
     if change.size() > session.place.workspace.most_bytes:
-        return _faults([f"the change is larger than change_mb ({session.limits.change_mb:g}); delete what is not needed"])
+        return _faults(
+            [f"the change is larger than change_mb ({session.limits.change_mb:g}); delete what is not needed"]
+        )
     origins.trace(change, session.place.workspace.start)
     can_land_now = _can_land_now(session)
     if can_land_now and (clash := _clash(session)):
@@ -140,7 +142,9 @@ def _failed_check(session: Session, failed: checks.Ran) -> Failure:
     config, node = session.assignment.config, session.assignment.node
     if failed.check not in session.failing_before:
         with checks.no_change(config, node) as nothing:
-            (before,) = checks.run(config, node, nothing, session.marker, session.stop, session.deadline, only=failed.check)
+            (before,) = checks.run(
+                config, node, nothing, session.marker, session.stop, session.deadline, only=failed.check
+            )
         session.check()
         session.failing_before[failed.check] = not before.passed
     also = ", and it also fails without the change" if session.failing_before[failed.check] else ""
@@ -157,5 +161,3 @@ def outgoing_faults(session: Session) -> list[str]:
     for name, data in memos.items():
         faults += secrets_in(f"memos/outgoing/{name}", decode(data) or "", session.assignment.original)
     return faults
-
-

@@ -16,10 +16,11 @@ from mesh_bus.journal import events
 from mesh_bus.sessions import clashes, gate, guarded, prompt, rule_changes, tasks
 from mesh_bus.sessions.assignment import Assignment, Ending, Outcome
 from mesh_bus.sessions.budget import Budget, MonthSpent, OverLimit
+from mesh_bus.sessions.conversation import Conversation
 from mesh_bus.sessions.leftovers import collect, put_aside
 from mesh_bus.sessions.review import NoVerdict, ReviewerDown
-from mesh_bus.sessions.tool import result_of
 from mesh_bus.sessions.session import Session
+from mesh_bus.sessions.tool import result_of
 from mesh_bus.sessions.tools import RULE_TOOLS, TOOLS
 
 
@@ -29,6 +30,9 @@ class Harness(Session):
     def __init__(self, assignment: Assignment, budget: Budget, models: Models, stop: threading.Event) -> None:
         super().__init__(assignment, budget, models, stop)
         self.instructions = self.request = ""
+        self.conversation: Conversation | None = None
+        if self.reviewer:
+            budget.keep_for_review()
         table = RULE_TOOLS if self.writes_rules else TOOLS
         self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
 
@@ -70,11 +74,14 @@ class Harness(Session):
             for problem in () if self.writes_rules else self.granted_tools.problems:
                 self.journal(events.ToolUnavailable(problem=self.hide(problem)))
             rules = rule_changes.INSTRUCTIONS.format(node=assignment.node.name) if self.writes_rules else ""
-            self.instructions = self.scrub(rules or prompt.instructions(config, assignment.node, self.place.view))
+            self.instructions = self.scrub(
+                rules or prompt.instructions(config, assignment.node, self.place.view, assignment.agent)
+            )
             handover = [*self.handover, *filter(None, [clashes.told(self.place.change)])]
             self.request = self.scrub(prompt.request(self, handover, prepared))
             self.note("prompt", agent=assignment.agent, instructions=self.instructions, request=self.request)
-            agents.run(config.mesh.agents[assignment.agent], self, self.models)
+            with Conversation(self, self.instructions, prepared) as self.conversation:
+                agents.run(config.mesh.agents[assignment.agent], self, self.models)
 
     def _ending_for(self, error: Unavailable | Failed | Cut | NoVerdict) -> Ending:
         match error:
@@ -100,7 +107,7 @@ class Harness(Session):
         self.check()
         self.note("call", tool=name, arguments=arguments)
         result = result_of(lambda: self._call(name, arguments))
-        text = self.scrub(result)
+        text = self.scrub(result) + ("" if self.ended else self.budget.warning(self.deadline))
         self.note("result", tool=name, result=text)
         return Illustrated.of(text, images_of(result))
 

@@ -47,7 +47,12 @@ def collect(
             )
     text = mailbox.text()
     return Outcome(
-        replace(ending, detail=clean(ending.detail), shown=secrets.hide(ending.shown), notes=ending.notes and clean(ending.notes)),
+        replace(
+            ending,
+            detail=clean(ending.detail),
+            shown=secrets.hide(ending.shown),
+            notes=ending.notes and clean(ending.notes),
+        ),
         acted,
         text and clean(text),
         outgoing,

@@ -97,9 +97,16 @@ class _ThrowawayPlace:
 class _Review:
     """To the reviewer, this is the harness. It has the session's clock and budget, and none of its conversation."""
 
+    conversation = None
+
     def __init__(self, session: Session, notes: str, ran: Sequence[checks.Ran]) -> None:
         self.session = session
-        self.stop, self.deadline, self.budget, self.limits = session.stop, session.deadline, session.budget, session.limits
+        self.stop, self.deadline, self.budget, self.limits = (
+            session.stop,
+            session.deadline,
+            session.budget,
+            session.limits,
+        )
         self.place = _ThrowawayPlace(session)
         self.instructions = _INSTRUCTIONS.format(node=session.assignment.node.name)
         self.request = session.hide(evidence.request(session, notes, ran, f"evidence-{secrets.token_hex(4)}"))
@@ -110,7 +117,8 @@ class _Review:
         session = self.session
         self.note("prompt", agent=session.reviewer, instructions=self.instructions, request=self.request)
         try:
-            agents.run(session.assignment.config.mesh.agents[session.reviewer], self, session.models)
+            with self.budget.reviewing():
+                agents.run(session.assignment.config.mesh.agents[session.reviewer], self, session.models)
         except Unavailable as error:
             raise ReviewerDown(str(error), error.seconds) from None
         except Failed as error:
@@ -153,6 +161,9 @@ class _Review:
 
     def spend(self, usage: Usage | None) -> None:
         self.budget.spend(usage)
+
+    def ran(self, command: str, code: int | None) -> None:
+        """A reviewer's commands are no part of the work."""
 
     def acting(self) -> None:
         """Nothing that a reviewer does has any effect."""

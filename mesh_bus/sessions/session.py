@@ -13,15 +13,16 @@ from mesh_bus.changes.merging import catch_up
 from mesh_bus.errors import Refused
 from mesh_bus.journal import events
 from mesh_bus.memos.actions import add_notes, inert
+from mesh_bus.memos.files import thread_file
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sessions import file_tools, rule_changes
-from mesh_bus.sessions.assignment import Assignment, Ending, thread_file
-from mesh_bus.text import one_line
+from mesh_bus.sessions.assignment import Assignment, Ending
 from mesh_bus.sessions.budget import Budget, OverLimit
 from mesh_bus.sessions.granted_tools import GrantedTools
 from mesh_bus.sessions.leftovers import mailbox_of
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import Workplace, open_change
+from mesh_bus.text import one_line
 
 _KEPT = 100  # commands, and names of files
 _COMMAND = 300  # characters

@@ -47,8 +47,6 @@ class Tool:
         return self.function(subject, **dict(checked))
 
 
-
-
 def result_of(call: Callable[[], str]) -> str:
     """A failure comes back as text, since the model may be able to mend it."""
     try:

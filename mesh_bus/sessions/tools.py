@@ -1,18 +1,13 @@
 """The one table of the bus's tools. Each is a function of a session; its signature is its schema."""
 
-import inspect
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model
+from pydantic import BeforeValidator
 
-from mesh_bus.adapters.contract import ToolSpec
-from mesh_bus.config.mesh import Policy
 from mesh_bus.errors import Refused, Unreadable
 from mesh_bus.journal import holds
 from mesh_bus.memos.actions import actions as actions_in

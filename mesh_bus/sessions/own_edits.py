@@ -1,0 +1,49 @@
+"""What a person has changed in a node since a memo came, for the gate of their own session."""
+
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from mesh_bus.changes.change import Change
+from mesh_bus.changes.start import Start
+from mesh_bus.changes.tracked import Tracked
+from mesh_bus.changes.versions import Version
+from mesh_bus.git.repo import Repo
+from mesh_bus.git.run import git, records
+from mesh_bus.sessions.file_faults import Edit
+
+_CLOCK_SLACK = 0.05  # seconds by which the kernel's file times may trail the clock
+
+
+def edits_since(change: Change, start: Start, since: str) -> dict[str, Edit]:
+    """`change` is an empty one. Each file is compared with the last commit from before `since`, if there is one."""
+    node, repo, moment = change.node(), change.repo, datetime.fromisoformat(since).timestamp() - _CLOCK_SLACK
+    paths, base = set(start.status.changed if repo else start.facts.uncommitted), ""
+    if repo and start.facts.head:
+        base = (
+            git(repo.top, "rev-list", "-1", "--first-parent", f"--before={int(moment)} +0000", "HEAD").decode().strip()
+        )
+        paths.update(_committed_since(repo, base))
+
+    def was_written(path: str) -> bool:
+        status = None if change.is_closed(path) else node.status(path)
+        return bool(status and status.st_mtime >= moment)
+
+    def read(version: Version | None) -> bytes:
+        with suppress(OSError):
+            return (version and change.contents.data(version)) or b""
+        return b""
+
+    written = sorted(filter(was_written, paths))
+    tracked = Tracked(repo, change.contents, written, base) if repo and base and written else None
+    edits = {}
+    for path in written:
+        now, entry = node.version(path), tracked.head.get(path) if tracked else None
+        before = tracked.version(path, entry, like=now) if tracked and entry else None
+        edits[path] = Edit(partial(read, before), partial(read, now), is_new=not before)
+    return edits
+
+
+def _committed_since(repo: Repo, base: str) -> list[str]:
+    listing = ("diff", "--name-only", "--no-renames", "--relative", "-z", base, "HEAD") if base else ("ls-files", "-z")
+    return list(records(git(repo.top / repo.prefix, *listing)))
