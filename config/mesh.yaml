@@ -39,5 +39,6 @@ limits:
 #       autonomy: ask             # ask: each memo needs one `mesh-bus approve`; auto: none does
 #       shell: false              # true lets the agent run commands
 #       checks: [[make, test]]    # must pass before a memo is archived
+#       review: true              # or the name of another agent, or false
 #       land: auto                # ask: each change waits with its diff for `mesh-bus approve`
 nodes:

@@ -31,6 +31,8 @@ def _parts(event: Event) -> Iterator[object]:
             yield event.authority
         case events.SessionEnded():
             yield event.ending
+        case events.Reviewed():
+            yield f"{'passed' if event.passed else 'failed'} by {event.agent}. {event.reasons}"
         case events.Committed() | events.Pushed():
             yield event.revision
         case events.WithTool():

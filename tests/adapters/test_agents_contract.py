@@ -1,6 +1,7 @@
 """One contract for every kind of agent. The vendor CLIs are the real programs, in the sandbox, on a scripted model."""
 
 import itertools
+import re
 import json
 import signal
 import socket
@@ -239,6 +240,22 @@ def test_a_cli_with_a_shell_can_keep_the_by_hand_routine_and_sees_only_its_node(
     until(lambda: rig.events(node, "committed"))
     assert rig.mesh.git(node, "show", "HEAD:footer.txt") == "2027\n"
     assert "By hand." in (rig.mesh.folder(f"{node}/archive") / f"{node}.md").read_text()
+
+
+@every_cli
+def test_a_cli_reviews_its_work_afresh_with_the_commands_that_it_ran_and_can_change_nothing(rig, kind):
+    node = rig.node()
+    model = rig.agent(kind, node, [call("run_command", command="echo 2027 > year.txt; exit 3")], FINISH)
+
+    def reviewer(request):
+        turns = [[call("run_command", command="echo spoilt > year.txt")], [call("verdict", passed=True)], []]
+        made = [in_its_words(each, request.tools, rig.mesh.root / node) for each in turns[min(request.turn, 2)]]
+        return Reply("" if made else "Done.", calls=made)
+
+    model.reviewer = reviewer
+    assert rig.work(node, model, shell=True)["state"] == "done"
+    assert re.search(r"\[3\] .*echo 2027 > year.txt; exit 3", model.reviews[0].text)
+    assert (rig.mesh.root / node / "year.txt").read_text() == "2027\n"
 
 
 @every_cli

@@ -68,3 +68,18 @@ def test_a_person_sends_as_their_node_approves_nothing_and_sees_no_other_organiz
 
 def test_outside_any_node_it_says_what_to_do(mesh):
     assert "name the node" in mesh.cli("mcp", code=1, stdin="")
+
+
+def test_a_persons_finish_lints_what_was_written_since_the_memo_came(mesh):
+    mesh.repo("web", **{"old.md": "[gone](nowhere.md)\n"})
+    mesh.drop(memo(), into="web/incoming")
+    mesh.once()
+    key = "AKIA" + "Q7PM2XK4TB6WZ3NR"
+    with desk(mesh, "web") as call:
+        call("tick_action", memo="m.md", number=1)
+        mesh.write(mesh.root / "web/old.md", "[gone](nowhere.md)\nMore.\n")
+        mesh.write(mesh.root / "web/deploy.md", f"The key is {key}\n")
+        refusal = call("finish", memo="m.md", notes="Done.")
+        assert "deploy.md" in refusal and "old.md" not in refusal and key not in refusal
+        mesh.write(mesh.root / "web/deploy.md", "The key is in the vault.\n")
+        assert "archived" in call("finish", memo="m.md", notes="Done.")
