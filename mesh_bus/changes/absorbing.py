@@ -45,7 +45,7 @@ def absorb(stage: Stage, start: Start, noticed: dict[str, Notice], seen_until: M
             change.contents.keep_text(base)
     facts.bases |= bases
 
-    _delete(change, [path for path in gone if path not in kept])
+    delete(change, [path for path in gone if path not in kept])
     _make_folders(change, {path: status for path, status in kept.items() if path not in files}, stage.opened_ns)
     _link(stage, {path: bases.get(path) is not None and bases[path] == written.get(path) for path in files})
     note_work(start, [*gone, *files])
@@ -108,7 +108,8 @@ def _gone(
     return gone, named
 
 
-def _delete(change: Change, paths: list[str]) -> None:
+def delete(change: Change, paths: list[str]) -> None:
+    """Take paths out of the change, and note the deletion of those that have a base in the node."""
     facts, node = change.facts, change.node()
     for path in sorted(paths, reverse=True):
         base = facts.bases.get(path)

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from mesh_bus.changes import removing
 from mesh_bus.changes.absorbing import absorb, note_work
 from mesh_bus.changes.change import Change
 from mesh_bus.changes.origins import trace
 from mesh_bus.changes.stage import Stage
 from mesh_bus.changes.start import Command, Notice, Start
-from mesh_bus.changes.versions import Tree, Version, folders_of, unchanged_since
+from mesh_bus.changes.versions import Tree, Version, folders_of, unchanged_since, within
 from mesh_bus.errors import GitError, MeshError, Refused
-from mesh_bus.sandbox.view import Files, Parts, entries_in, write_in
+from mesh_bus.sandbox.view import Files, Listing, Parts, delete_in, destinations, entries_in, move_in, write_in
 
 _WATCH_SHARE = 0.1  # of the time, at most, goes to looking at what running processes write
 
@@ -30,7 +31,7 @@ class Layered(Files):
     def base(self, parts: Parts) -> Path:
         change, path = self.change, "/".join(parts)
         if not parts or not os.path.lexists(f"{change.files}/{parts[0]}"):
-            return change.files if path in change.facts.deleted else change.root
+            return change.files if within(path, change.facts.deleted) else change.root
         in_node = path not in change.facts.deleted and not change.written().status(path) and change.node().status(path)
         return change.root if in_node else change.files
 
@@ -83,9 +84,7 @@ class Workspace(Layered):
 
     def write(self, parts: Parts, data: bytes) -> None:
         with self._lock:
-            if self._size + len(data) > self.most_bytes and (self.change.size() + len(data) > self.most_bytes):
-                raise Refused(f"That would make the change larger than change_mb ({self.most_bytes / 1e6:g}).")
-            self._size += len(data)
+            self._make_room(len(data))
             if self._stage:
                 write_in(self._stage.root, parts, data)
                 self._typed.append(data)
@@ -93,12 +92,47 @@ class Workspace(Layered):
             else:
                 self._write_aside(parts, data)
 
-    def _write_aside(self, parts: Parts, data: bytes) -> None:
-        change, path, facts = self.change, "/".join(parts), self.change.facts
+    def delete(self, found: Listing) -> None:
+        with self._lock:
+            if self._stage:
+                delete_in(self._stage.root, found)
+                self.watch(at_once=True)
+            else:
+                removing.delete(self.start, list(map("/".join, found)))
+
+    def move(self, found: Listing, target: Parts) -> None:
+        with self._lock:
+            self._require_folders_above(target)
+            self._make_room(sum(self._size_in_node(parts) for parts, mode in found.items() if stat.S_ISREG(mode)))
+            if self._stage:
+                move_in(self._stage.root, found, target)
+                self.watch(at_once=True)
+            else:
+                paths = {"/".join(old): "/".join(new) for old, new in destinations(found, target).items()}
+                removing.move(self.start, paths)
+                with suppress(GitError):  # before an edit hides where the files came from
+                    trace(self.change, self.start)
+
+    def _size_in_node(self, parts: Parts) -> int:
+        """What moving a file adds to the change, which holds the whole of it."""
+        path = "/".join(parts)
+        status = None if path in self.change.facts.bases else self.change.node().status(path)
+        return status.st_size if status else 0
+
+    def _make_room(self, size: int) -> None:
+        if size and self._size + size > self.most_bytes and self.change.size() + size > self.most_bytes:
+            raise Refused(f"That would make the change larger than change_mb ({self.most_bytes / 1e6:g}).")
+        self._size += size
+
+    def _require_folders_above(self, parts: Parts) -> None:
         for depth in range(1, len(parts)):
             with suppress(FileNotFoundError):
                 if not stat.S_ISDIR(self.base(parts[:depth]).joinpath(*parts[:depth]).lstat().st_mode):
                     raise NotADirectoryError(0, f"{'/'.join(parts[:depth])} is not a folder")
+
+    def _write_aside(self, parts: Parts, data: bytes) -> None:
+        change, path, facts = self.change, "/".join(parts), self.change.facts
+        self._require_folders_above(parts)
         now = None if path in facts.deleted else change.written().status(path) or change.node().status(path)
         if now and not stat.S_ISREG(now.st_mode):
             raise OSError(0, "it is not a regular file")

@@ -14,6 +14,7 @@ from mesh_bus.sandbox.nofollow import link_target, open_folder, read_regular, re
 from mesh_bus.text import one_line
 
 Parts = tuple[str, ...]  # a path below the node, with no link in it
+Listing = dict[Parts, int]  # the modes of a path and of all below it, each folder before what it holds
 Names = list[str]  # inside View, `list` is the method
 
 MOST_FILES = 1000  # that regular_files takes from one folder
@@ -38,6 +39,13 @@ class Files:
     def write(self, parts: Parts, data: bytes) -> None:
         write_in(self.root, parts, data)
 
+    def delete(self, found: Listing) -> None:
+        delete_in(self.root, found)
+
+    def move(self, found: Listing, target: Parts) -> None:
+        """Nothing lies at `target`."""
+        move_in(self.root, found, target)
+
     def was_read(self, parts: Parts, data: bytes) -> None:
         """The agent has been given this content, and may write a new one that is made from it."""
 
@@ -54,6 +62,31 @@ def entries_in(base: Path, parts: Parts) -> dict[str, int]:
 def write_in(base: Path, parts: Parts, data: bytes) -> None:
     with open_folder(base, parts[:-1], create=True) as folder:
         replace_regular(folder, parts[-1], data)
+
+
+def delete_in(base: Path, found: Listing) -> None:
+    for parts, mode in reversed(found.items()):
+        with open_folder(base, parts[:-1]) as folder:
+            (os.rmdir if stat.S_ISDIR(mode) else os.unlink)(parts[-1], dir_fd=folder)
+
+
+def move_in(base: Path, found: Listing, target: Parts) -> None:
+    """File by file, since an overlay cannot rename a folder."""
+    for old, new in destinations(found, target).items():
+        with open_folder(base, old[:-1]) as source, open_folder(base, new[:-1], create=True) as folder:
+            if stat.S_ISDIR(found[old]):
+                os.mkdir(new[-1], dir_fd=folder)
+                with open_folder(base, new) as made:
+                    os.fchmod(made, found[old] & 0o777 | stat.S_IRWXU)
+            else:
+                os.rename(old[-1], new[-1], src_dir_fd=source, dst_dir_fd=folder)
+    delete_in(base, {parts: mode for parts, mode in found.items() if stat.S_ISDIR(mode)})
+
+
+def destinations(found: Listing, target: Parts) -> dict[Parts, Parts]:
+    """Where each path goes when the first is moved to `target`."""
+    depth = len(next(iter(found)))
+    return {parts: (*target, *parts[depth:]) for parts in found}
 
 
 @dataclass
@@ -91,6 +124,38 @@ class View:
                 self.files.write(parts, data)
             return "/".join(parts)
 
+    def delete(self, path: str) -> str:
+        """Delete a file, a link or a whole folder. Returns its node-relative path."""
+        with _refusing("delete", path):
+            parts = self._resolve_name(path)
+            self._delete(self._removable(parts))
+            return "/".join(parts)
+
+    def move(self, path: str, to: str) -> tuple[str, str]:
+        """Move a file, a link or a whole folder to a free path. Returns both node-relative paths."""
+        with _refusing("move", path):
+            source = self._resolve_name(path)
+            found = self._removable(source)
+        if to.endswith("/") and not stat.S_ISDIR(found[source]):
+            to += source[-1]
+        with _refusing("move to", to):
+            target = self._resolve_name(to)
+            with suppress(FileNotFoundError):
+                is_folder = stat.S_ISDIR(self._real(target).lstat().st_mode)
+                remedy = "Give the whole new path." if is_folder else "To replace it, delete it first."
+                raise Refused(f"{one_line(to)} exists. {remedy}")
+            if target[: len(source)] == source:
+                raise Refused(f"{one_line(path)} cannot be moved into itself.")
+            for parts in destinations(found, target).values():
+                self._step(parts)
+                self._require_writable(parts)
+        with _refusing("move", path):
+            if "memos" in (source[0], target[0]):
+                self._move_by_content(found, source, target)
+            else:
+                self.files.move(found, target)
+        return "/".join(source), "/".join(target)
+
     def resolve(self, path: str) -> str:
         """The node-relative path that a path leads to, with no link in it."""
         with _refusing("find", path):
@@ -105,9 +170,10 @@ class View:
         with _refusing("list", path):
             return [name + "/" * stat.S_ISDIR(mode) for name, mode in self._entries(self._resolve(path))]
 
-    def walk(self, skip: Collection[str] = ()) -> Iterator[str]:
+    def walk(self, skip: Collection[str] = (), below: str = ".") -> Iterator[str]:
         """Every regular file that can be seen, outside folders with a name in skip. Follows no link."""
-        folders: list[Parts] = [()]
+        with _refusing("list", below):
+            folders = [self._resolve(below)]
         while folders:
             parts = folders.pop()
             try:
@@ -156,6 +222,52 @@ class View:
         if parts is None:
             raise Refused(f"{one_line(path)} leads outside this project. Use a path inside it. {_SEND}")
         return parts
+
+    def _resolve_name(self, path: str) -> Parts:
+        """Like `_resolve`, but a link at the end is the thing meant."""
+        pure = PurePosixPath(path)
+        if pure.name in ("", "..") or pure.parts == self.root.parts:
+            return self._resolve(path)
+        parts = (*self._resolve(f"{pure.parent}/"), pure.name)
+        self._step(parts)
+        return parts
+
+    def _removable(self, top: Parts) -> Listing:
+        """A path and all below it, if the session may take every one of them away."""
+        if not top or (top[0] == "memos" and len(top) < 3):
+            raise Refused(f"{one_line('/'.join(top)) or 'The project itself'} cannot be moved or deleted.")
+        real = self.root.joinpath(*top)
+        if any(real in path.parents and path.exists() for path in self.masked):  # a copy of the node has no trace of it
+            raise Refused(f"{one_line('/'.join(top))} holds something that is not part of this project. Leave it.")
+        found = {}
+        ahead = [(top, self._real(top).lstat().st_mode)]
+        while ahead:
+            parts, mode = ahead.pop()
+            if protected.fold(parts[-1]) == ".git":
+                raise Refused(f"{one_line('/'.join(parts[:-1]))} is a git repository. Only the operator may remove it.")
+            self._step(parts)
+            self._require_writable(parts)
+            if stat.S_ISDIR(mode):
+                inside = entries_in(self.memos, parts[1:]) if top[0] == "memos" else self.files.entries(parts)
+                ahead += (((*parts, name), each) for name, each in inside.items())
+            elif not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                raise OSError(0, f"{one_line('/'.join(parts))} is not a regular file")
+            found[parts] = mode
+        return found
+
+    def _delete(self, found: Listing) -> None:
+        if next(iter(found))[0] == "memos":
+            delete_in(self.memos, {parts[1:]: mode for parts, mode in found.items()})
+        else:
+            self.files.delete(found)
+
+    def _move_by_content(self, found: Listing, source: Parts, target: Parts) -> None:
+        """The session's memos/ is no part of the change, so nothing can be renamed between the two."""
+        data = self.read("/".join(source), MOST_BYTES + 1) if stat.S_ISREG(found[source]) else None
+        if data is None or len(data) > MOST_BYTES:
+            raise Refused(f"Only single files of up to {MOST_BYTES // 10**6} MB can be moved to or from memos/.")
+        self.write("/".join(target), data)
+        self._delete(found)
 
     def _step(self, parts: Parts) -> Path:
         """Where a path really is, if the session may go there."""
