@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
+from mesh_bus.sandbox.scratch import Scratch, clear_way
 from mesh_bus.sandbox.view import View
 
 HOME = Path("/run/mesh-bus/home")
@@ -23,7 +24,7 @@ _ETC = (
 class Mount(Enum):
     WRITABLE = auto()
     READ_ONLY = auto()
-    SCRATCH = auto()  # empty, writable, and gone afterwards
+    SCRATCH = auto()  # /tmp and HOME: a session's own, or else empty and gone afterwards
     MASK = auto()  # empty and read-only
     BLANK = auto()  # a mask for a file
     NODE = auto()
@@ -56,6 +57,7 @@ def arguments(
     read_only: Sequence[Path],
     writable: Sequence[Path],
     stand_ins: Mapping[Path, Path] = {},
+    scratch: Scratch | None = None,
 ) -> list[str]:
     """`files` is shown in the node's place. `repos` are the node-relative `.git` paths to show as they really are."""
     plan = {_TMP: Mount.SCRATCH, HOME: Mount.SCRATCH}
@@ -67,7 +69,12 @@ def arguments(
     for path in (view.root / relative for relative in repos):
         if _around(plan, path) is Mount.NODE and _is_there(path):
             plan.setdefault(path, Mount.READ_ONLY)
-    mounts = [word for path in sorted(plan, key=_depth) for word in _words(path, plan[path], view, files)]
+    lasting = {_TMP: scratch.tmp, HOME: scratch.home} if scratch else {}
+    for place, folder in lasting.items():
+        for path in (*plan, *stand_ins):
+            if path.is_relative_to(place):
+                clear_way(folder, path.relative_to(place).parts)
+    mounts = [word for path in sorted(plan, key=_depth) for word in _words(path, plan[path], view, files, lasting)]
     mounts += _stand_in(plan, stand_ins)
     # Last, since mount points are made in them. From here on a write toward another node fails visibly.
     sealed = [*(path for path in plan if plan[path] is Mount.MASK), Path("/")]
@@ -138,7 +145,7 @@ def _is_there(path: Path) -> bool:
     return os.path.exists(path) and _real(path) == path
 
 
-def _words(path: Path, mount: Mount, view: View, files: Path) -> tuple[str, ...]:
+def _words(path: Path, mount: Mount, view: View, files: Path, lasting: Mapping[Path, Path]) -> tuple[str, ...]:
     match mount:
         case Mount.NODE:
             return "--bind", str(files), str(path)
@@ -152,6 +159,8 @@ def _words(path: Path, mount: Mount, view: View, files: Path) -> tuple[str, ...]
             return "--bind", str(view.memos), str(path)
         case Mount.LINK:
             return "--symlink", str(_real(path)), str(path)
+        case Mount.SCRATCH if path in lasting:
+            return "--bind", str(lasting[path]), str(path)
         case Mount.SCRATCH | Mount.MASK:
             return "--tmpfs", str(path)
 

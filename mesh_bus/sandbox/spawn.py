@@ -20,6 +20,7 @@ import psutil
 
 from mesh_bus.sandbox import mounts, processes
 from mesh_bus.sandbox.overlay import Overlay
+from mesh_bus.sandbox.scratch import Scratch
 from mesh_bus.sandbox.streams import Ends, Lines, Pipes
 from mesh_bus.sandbox.toolchain import Toolchain
 from mesh_bus.sandbox.view import View
@@ -49,6 +50,7 @@ class Jail:
     writable: Sequence[Path] = ()
     stand_ins: Mapping[Path, Path] = field(default_factory=dict)  # private folders, by the hidden path they appear at
     toolchain: Toolchain = field(default_factory=Toolchain)
+    scratch: Scratch | None = None  # None: /tmp and HOME last for one command
 
 
 @dataclass(frozen=True)
@@ -218,14 +220,14 @@ def _sandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[P
 @contextmanager
 def _unsandboxed(jail: Jail, argv: Sequence[str], stderr: int) -> Iterator[tuple[Process, Callable[[], None]]]:
     mark = secrets.token_hex(8)
-    with tempfile.TemporaryDirectory(prefix="mesh-bus-home-", ignore_cleanup_errors=True) as home:
-        view = jail.view
+    with tempfile.TemporaryDirectory(prefix="mesh-bus-home-", ignore_cleanup_errors=True) as empty:
+        view, home = jail.view, jail.scratch.home if jail.scratch else Path(empty)
         if isinstance(jail.files, Overlay):
             node, private = view.root, {"memos": view.memos}
             argv = [*jail.files.in_place(view, node, read_only=jail.repos, others=private), *argv]
         else:
             node = jail.files
-        env = _environment(jail, node, os.environ.get("PATH", PATH), Path(home), view.memos) | {processes.RUN: mark}
+        env = _environment(jail, node, os.environ.get("PATH", PATH), home, view.memos) | {processes.RUN: mark}
         with start(argv, env=env, cwd=node, stdin=PIPE, stdout=PIPE, stderr=stderr) as process:
 
             def end_tree() -> None:
@@ -241,7 +243,7 @@ def _options(jail: Jail) -> list[str]:
     options = [*_ISOLATE, *["--share-net"] * jail.network]
     files = jail.files.mounted if isinstance(jail.files, Overlay) else jail.files
     read_only = [*jail.read_only, *jail.toolchain.shown]
-    options += mounts.arguments(view, files, jail.repos, read_only, jail.writable, jail.stand_ins)
+    options += mounts.arguments(view, files, jail.repos, read_only, jail.writable, jail.stand_ins, jail.scratch)
     for name, value in _environment(jail, view.root, PATH, mounts.HOME, view.root / "memos").items():
         options += ["--setenv", name, value]
     if any("\0" in word for word in options):  # it would end the word, and the rest would be read as options

@@ -10,6 +10,7 @@ from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
 from mesh_bus.git.repo import find_repo
 from mesh_bus.nodes.leaks import without_secrets
+from mesh_bus.sandbox.scratch import Scratch
 from mesh_bus.sandbox.view import read_inside
 from mesh_bus.sessions.assignment import Aside, Ending, Outcome
 from mesh_bus.sessions.mailbox import Mailbox
@@ -57,6 +58,7 @@ def collect(
 def put_aside(workspace: Workspace, mailbox: Mailbox, secrets: NodeSecrets) -> Aside:
     """Have all of the change on the disk, and leave its diff with the session."""
     change = workspace.change
+    Scratch(mailbox.folder.parent, workspace.most_bytes).remove()
     workspace.settle()
     origins.trace(change, workspace.start)
     change.save(durable=True)

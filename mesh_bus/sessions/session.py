@@ -88,9 +88,9 @@ class Session:
     def end(self, ending: Ending) -> None:
         self.ending = self.ending or ending
 
-    def run(self, argv: Sequence[str]) -> Result:
+    def run(self, argv: Sequence[str], stdin: bytes = b"", seconds: float | None = None) -> Result:
         self.acting()
-        result = self.place.run(argv, self.deadline, self.stop)
+        result = self.place.run(argv, self.deadline, self.stop, stdin=stdin, seconds=seconds)
         self.check()
         return result
 

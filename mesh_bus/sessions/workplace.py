@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from mesh_bus.git import state
 from mesh_bus.git.repo import enclosing, find_repo, obeyed_paths
 from mesh_bus.routing.decide import Router
 from mesh_bus.sandbox import protected, spawn, toolchain
+from mesh_bus.sandbox.scratch import EMPTIED, Scratch
 from mesh_bus.sandbox.view import View
 from mesh_bus.sessions.mailbox import stand_in
 from mesh_bus.text import slug
@@ -134,6 +136,7 @@ class Workplace:
         self.workspace = workspace_for(config, node, session, start)
         hidden, surveyed = hidden_from(config, node), change.facts.surveyed
         self.view = View(node.path, self.folder / "memos", hidden, surveyed, self.workspace, writes_rules)
+        self.scratch = Scratch(self.folder, self.workspace.most_bytes)
 
     def run(
         self,
@@ -145,17 +148,29 @@ class Workplace:
         on_line: Callable[[bytes], None] | None = None,
         grant: spawn.Grant | None = None,
         until: Callable[[], bool] | None = None,
+        seconds: float | None = None,
     ) -> spawn.Result:
+        """`seconds` count from the start of the process, which may have to wait for a copy of the node."""
+        # An agent's own process, which has a grant, runs beside its commands, and may write its key to /tmp.
+        scratch = None if grant else self.scratch
+
         def is_over() -> bool:
-            return self.workspace.watch() or bool(until and until())
+            return self.workspace.watch() or bool(scratch and scratch.watch()) or bool(until and until())
 
         with self.workspace.staged(b"\n".join((*map(os.fsencode, argv), stdin))) as stage:
             repos = self.workspace.start.status.nested_repos
             jail = jail_for(self._config, self._node, self.view, self.home.marker(self.session), stage, repos)
-            jail = grant.widen(jail) if grant else jail
+            jail = grant.widen(jail) if grant else replace(jail, scratch=scratch)
             if grant and grant.inboxes:
                 jail = replace(jail, stand_ins=self._stand_ins)
-            return spawn.run(jail, argv, stdin=stdin, deadline=deadline, stop=stop, on_line=on_line, until=is_over)
+            if scratch:
+                scratch.make()
+            if seconds:
+                deadline = min(deadline, time.monotonic() + seconds)
+            result = spawn.run(jail, argv, stdin=stdin, deadline=deadline, stop=stop, on_line=on_line, until=is_over)
+        if scratch and scratch.empty_if_full():
+            return replace(result, output=f"{result.output}\n{EMPTIED}")
+        return result
 
     @cached_property
     def _stand_ins(self) -> dict[Path, Path]:
