@@ -12,6 +12,7 @@ Variables = Annotated[tuple[Variable, ...], BeforeValidator(listed)]
 
 BUS_TOOLS = frozenset(
     {"read_file", "write_file", "edit_file", "list_files", "search", "run_command", "tick_action", "send_memo"}
+    | {"delete_file", "move_file"}
     | {"write_question", "finish", "open_skill", "request_change", "remember", "scan", "propose_recipient"}
 )
 _NAME = re.compile(r"(?=.{1,40}$)[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*")

@@ -1,10 +1,13 @@
 """A text file as its editor saved it, so that a change to one part leaves every other byte alone."""
 
+import codecs
 from dataclasses import dataclass
 
 from mesh_bus.errors import Refused
 from mesh_bus.sandbox.view import View
-from mesh_bus.text import exact_encoding
+from mesh_bus.text import decode, exact_encoding
+
+_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,16 @@ def as_saved(data: bytes) -> Saved | None:
         return None
     text = data.decode(encoding)
     return None if "\0" in text else Saved(data, text, encoding)
+
+
+def is_binary(data: bytes) -> bool:
+    return data[:2] not in _WIDE and b"\0" in data[:8192]
+
+
+def as_text(data: bytes) -> str | None:
+    """A file as a model is shown it: with LF, and with no BOM. None if it is not text."""
+    text = None if is_binary(data) else decode(data)
+    return text and text.replace("\r\n", "\n").removeprefix("\ufeff")
 
 
 def open_saved(view: View, name: str, limit: int) -> Saved:

@@ -1,34 +1,25 @@
 """The tools with which a model reads and changes its node. Each returns text for it, or raises Refused."""
 
-import codecs
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, islice
 
 from mesh_bus.errors import Refused
-from mesh_bus.nodes import contents, passages
 from mesh_bus.nodes.gathered import loses_most
-from mesh_bus.nodes.saved import as_saved
+from mesh_bus.nodes.saved import as_saved, as_text, is_binary
 from mesh_bus.sandbox.view import View
 from mesh_bus.secrets import HIDDEN
-from mesh_bus.text import decode, exact_encoding, one_line, printable, quote
+from mesh_bus.sessions import documents
+from mesh_bus.sessions.searching import list_files, search
+from mesh_bus.text import exact_encoding, one_line, printable
+
+__all__ = ["Pages", "delete_file", "edit_file", "list_files", "move_file", "read_file", "search", "write_file"]
 
 PAGE = 40_000  # characters in one answer
 LARGEST_FILE = 20_000_000  # bytes
-MOST_NAMES = 500
-MOST_MATCHES = 100
-MOST_MATCHES_IN_A_FILE = 20
-MOST_SEARCHED = 200_000_000  # characters of all files
-VENDORED = frozenset(
-    {"node_modules", "vendor", "venv", ".venv", "site-packages", "__pycache__", ".tox", ".next", ".terraform"}
-    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
-)
-_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # What the bus puts in a tool's result in place of text that it leaves out.
 _NOTICE = re.compile(
-    r"\[Lines \d+ to \d+ of \d+\. To read on|\[Line \d+ is too long to show whole|\[\.\.\. \d+ bytes left out \.\.\.\]"
+    r"\[Lines \d+ to \d+ of \d+; \d+ left\.|\[Line \d+ is too long to show whole|\[\.\.\. \d+ bytes left out \.\.\.\]"
     rf"|\[Cut here[.:]|{HIDDEN.pattern}"
 )
 
@@ -45,16 +36,22 @@ class Pages:
         return sum(size for number, size in enumerate(self.sizes) if number not in self.seen)
 
 
-def read_file(view: View, path: str, offset: int = 1, partly_read: dict[str, Pages] | None = None) -> str:
-    """A page of a file, from the line with that number."""
-    lines = _lines(_text(path, _whole(view, path)))
+def read_file(
+    view: View, path: str, offset: int = 1, limit: int = 0, partly_read: dict[str, Pages] | None = None
+) -> str:
+    """A page of a file, from the line with that number, and of at most `limit` lines if that is given."""
+    kind = documents.kind_of(path, view.read(path, documents.HEAD))
+    if kind == "image":
+        return documents.picture(view, path)
+    lines = _lines(documents.text(view, path, kind) if kind else _text(path, _whole(view, path)))
     if not lines:
         return f"[{path} is empty.]"
     first = max(offset, 1)
     if first > len(lines):
         raise Refused(f"{one_line(path)} has only {len(lines)} lines. Give a smaller offset.")
     last, size = first, len(lines[first - 1])
-    while last < len(lines) and (size := size + len(lines[last])) <= PAGE:
+    end = min(first - 1 + limit, len(lines)) if limit > 0 else len(lines)
+    while last < end and (size := size + len(lines[last])) <= PAGE:
         last += 1
     page = "".join(lines[first - 1 : last])
     if partly_read is not None:
@@ -64,15 +61,22 @@ def read_file(view: View, path: str, offset: int = 1, partly_read: dict[str, Pag
     if len(page) > PAGE:
         page = f"{page[:PAGE]}\n[Line {first} is too long to show whole. Use search to see other parts of it.]\n"
     if last < len(lines):
-        page += f"[Lines {first} to {last} of {len(lines)}. To read on, call read_file with offset={last + 1}.]"
+        page += f"[Lines {first} to {last} of {len(lines)}; {len(lines) - last} left. Read on with offset={last + 1}.]"
     return page
 
 
 def write_file(view: View, path: str, content: str, partly_read: dict[str, Pages] | None = None) -> str:
     """A text file that is there already keeps its line ends and its encoding."""
-    old, data = None, _encode(content, "utf-8")
+    there, data = b"", _encode(content, "utf-8")
     with suppress(Refused):
-        old = as_saved(view.read(path, LARGEST_FILE))
+        there = view.read(path, LARGEST_FILE)
+    old = as_saved(there)
+    if documents.kind_of(path, there) or (not old and is_binary(there)):
+        raise Refused(
+            f"{one_line(path)} is not a text file, and text would destroy it. To replace it, delete it first."
+        )
+    if not there and documents.has_document_name(path) and not documents.kind_of(path, data):
+        raise Refused(f"Text under the name {one_line(path)} would not open. Use a text format, such as .md or .csv.")
     _require_no_notice(old.text if old else "", content)
     if old and old.text:
         name = view.resolve(path)
@@ -104,87 +108,49 @@ def _require_no_notice(old: str, new: str) -> None:
             )
 
 
-def edit_file(view: View, path: str, old: str, new: str) -> str:
-    """Replace the one occurrence of old, and leave every other byte as it was."""
+def edit_file(view: View, path: str, old: str, new: str, all: bool = False) -> str:
+    """Replace the one occurrence of old, or all of them, and leave every other byte as it was."""
     if not old:
         raise Refused("`old` is empty. Give the exact text to replace, or use write_file for a whole file.")
+    if documents.kind_of(path, view.read(path, documents.HEAD)):
+        raise Refused(f"{one_line(path)} is not a text file. It can be read, but not edited with this tool.")
     data = _whole(view, path)
     encoding = _encoding(path, data)
     text = data.decode(encoding)
     _require_no_notice(text, new)
-    old, new = _with_line_endings(text, old, new)
-    start = text.find(old)
-    if start < 0:
-        raise Refused(f"`old` does not occur in {one_line(path)}. Read the file, and copy the text exactly.")
-    if text.find(old, start + 1) >= 0:
-        raise Refused(f"`old` occurs more than once in {one_line(path)}. Include more of the text around it.")
-    edited = text[:start] + new + text[start + len(old) :]
-    return f"Edited {printable(view.write(path, _encode(edited, encoding)))}."
+    # The model is shown LF, so `old` matches either line end, and `new` gets that of the place where it goes.
+    has_crlf = "\r\n" in text
+    if has_crlf:
+        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    wanted = re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n"))))
+    if not (first := wanted.search(text)):
+        raise Refused(f"`old` does not occur in {one_line(path)}. It must match exactly, white space included.")
+    if not all and wanted.search(text, first.start() + 1):
+        raise Refused(f"`old` occurs more than once in {one_line(path)}. Include more around it, or give all=true.")
+    if all and text.count(old) * (len(new) - len(old)) > LARGEST_FILE:
+        raise Refused(f"That would add over {LARGEST_FILE} bytes to {one_line(path)}.")
+
+    def fitted(found: re.Match[str]) -> str:
+        return new.replace("\n", _line_end_at(text, found.start())) if has_crlf and "\n" in new else new
+
+    edited, count = wanted.subn(fitted, text)
+    written = printable(view.write(path, _encode(edited, encoding)))
+    return f"Edited {written} in {count} places." if count > 1 else f"Edited {written}."
 
 
-def list_files(view: View, path: str = ".") -> str:
-    names = view.list(path)
-    shown = [printable(name) for name in names[:MOST_NAMES]]
-    if len(names) > MOST_NAMES:
-        shown.append(f"[{len(names) - MOST_NAMES} more. Use search to find a file by its name.]")
-    return "\n".join(shown) or "[The folder is empty.]"
+def delete_file(view: View, path: str, partly_read: dict[str, Pages] | None = None) -> str:
+    deleted = view.delete(path)
+    if partly_read:
+        partly_read.pop(deleted, None)
+    return f"Deleted {printable(deleted)}."
 
 
-def search(view: View, pattern: str) -> str:
-    """Ranked passages of the node's writing, then the file names and lines that hold the very text.
-
-    No regular expressions: one can run for ever.
-    """
-    words = [word.strip().lower() for word in pattern.split("|") if word.strip()]
-    if not 0 < len(words) <= 20:
-        raise Refused("Give some text to look for, with | between at most 20 alternatives.")
-    paths, archive = list(view.walk(skip=VENDORED)), contents.archived(view)
-
-    def texts(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-        for path, data in chain(contents.read_each(view, paths), contents.read_each(view, archive, archive=True)):
-            yield path, _as_text(data) or ""
-
-    best = passages.ranked(_bounded(texts(filter(passages.is_document, paths))), pattern)
-    found = list(islice(_matches(texts(paths), words), MOST_MATCHES + 1))
-    if len(found) > MOST_MATCHES:
-        found[-1] = "[There are more. Search for something more specific.]"
-    if best:
-        shown = [f"{one_line(each.path)}:{each.line}:\n{quote(printable(each.text))}\n" for each in best]
-        if any(each.path.startswith(contents.ARCHIVE) for each in best):
-            shown.append("[Archived memos are finished work and ask nothing of you. Only search can read them.]\n")
-        found = ["Best passages:", *shown, *(["Exact matches:", *found] if found else [])]
-    return "\n".join(found) or "No matches. The pattern is literal text, with | between alternatives; it is no regex."
-
-
-def _bounded(texts: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    room = MOST_SEARCHED
-    for path, text in texts:
-        if (room := room - len(text)) < 0:
-            return
-        yield path, text
-
-
-def _matches(texts: Iterable[tuple[str, str]], words: list[str]) -> Iterator[str]:
-    room = MOST_SEARCHED
-    for path, text in texts:
-        if room <= 0:
-            yield f"[The project is too large to search whole. Stopped before {one_line(path)}.]"
-            return
-        room -= len(text)
-        if any(word in path.lower() for word in words):
-            yield one_line(path)
-        lines = list(islice(_matching_lines(text, words), MOST_MATCHES_IN_A_FILE + 1))
-        yield from (f"{one_line(path)}:{line}" for line in lines[:MOST_MATCHES_IN_A_FILE])
-        if len(lines) > MOST_MATCHES_IN_A_FILE:
-            yield f"[There are more in {one_line(path)}.]"
-
-
-def _matching_lines(text: str, words: list[str]) -> Iterator[str]:
-    lowered = text.lower()
-    if present := [word for word in words if word in lowered]:
-        for number, (line, lower) in enumerate(zip(text.split("\n"), lowered.split("\n"), strict=True), 1):
-            if places := [lower.find(word) for word in present if word in lower]:
-                yield f"{number}: {one_line(line[max(min(places) - 80, 0) :])}"
+def move_file(view: View, path: str, to: str, partly_read: dict[str, Pages] | None = None) -> str:
+    old, new = view.move(path, to)
+    if partly_read:
+        for name in [name for name in partly_read if f"{name}/".startswith(f"{old}/")]:
+            partly_read[new + name.removeprefix(old)] = partly_read.pop(name)
+    return f"Moved {printable(old)} to {printable(new)}."
 
 
 def _whole(view: View, path: str) -> bytes:
@@ -194,13 +160,8 @@ def _whole(view: View, path: str) -> bytes:
     return data
 
 
-def _as_text(data: bytes) -> str | None:
-    text = decode(data) if data[:2] in _WIDE or b"\0" not in data[:8192] else None
-    return text and text.replace("\r\n", "\n").removeprefix("\ufeff")
-
-
 def _text(path: str, data: bytes) -> str:
-    if (text := _as_text(data)) is None:
+    if (text := as_text(data)) is None:
         raise Refused(f"{one_line(path)} is not a text file, so this tool cannot use it.")
     return text
 
@@ -225,14 +186,8 @@ def _encode(text: str, encoding: str) -> bytes:
         raise Refused(f"The file is in {encoding}, which cannot hold {character}. Use another character.") from None
 
 
-def _with_line_endings(text: str, old: str, new: str) -> tuple[str, str]:
-    """The model is shown LF, so its texts are given the line endings of the place where they go."""
-    if "\r\n" not in text:
-        return old, new
-    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
-    if old.replace("\n", "\r\n") not in text:
-        return old, new
-    ending = text.find("\n", text.find(old))
-    if "\n" not in old and ending >= 0 and text[ending - 1] != "\r":
-        return old, new
-    return old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+def _line_end_at(text: str, place: int) -> str:
+    """That of the line in which a place lies, or of the one before if it has none."""
+    end = text.find("\n", place)
+    end = end if end >= 0 else text.rfind("\n")
+    return "\r\n" if text[end - 1 : end] == "\r" else "\n"

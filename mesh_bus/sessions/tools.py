@@ -22,7 +22,7 @@ from mesh_bus.memos.files import free_name
 from mesh_bus.memos.memo import parse
 from mesh_bus.nodes import library, memory, scanner
 from mesh_bus.routing.decision import Origin
-from mesh_bus.sessions import file_tools, gate, rule_changes
+from mesh_bus.sessions import file_tools, gate, rule_changes, shell
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.session import Session
 from mesh_bus.text import one_line, quote
@@ -31,51 +31,60 @@ from mesh_bus.text import one_line, quote
 Lines = Annotated[list[str], BeforeValidator(lambda value: value.splitlines() if isinstance(value, str) else value)]
 
 
-def read_file(session: Session, path: str, offset: int = 1) -> str:
-    """Read a text file, from line `offset`."""
-    page = file_tools.read_file(session.place.view, path, offset, session.partly_read)
+def read_file(session: Session, path: str, offset: int = 1, limit: int = 0) -> str:
+    """Read a file: `limit` lines from line `offset` (from 1). PDF, .docx and .xlsx come as text, images as images."""
+    page = file_tools.read_file(session.place.view, path, offset, limit, session.partly_read)
     session.secrets.refresh_for(session.place.view.resolve(path))
     return page
 
 
 def write_file(session: Session, path: str, content: str) -> str:
-    """Create or overwrite a file."""
-    return file_tools.write_file(session.place.view, path, content, session.partly_read) + _next_step(session)
+    """Create or overwrite a text file."""
+    return file_tools.write_file(session.place.view, path, content, session.partly_read)
 
 
-def edit_file(session: Session, path: str, old: str, new: str) -> str:
-    """Replace the one occurrence of `old` in a file with `new`."""
-    return file_tools.edit_file(session.place.view, path, old, new) + _next_step(session)
+def edit_file(session: Session, path: str, old: str, new: str, all: bool = False) -> str:
+    """Replace the exact text `old` with `new`. It must occur once, unless all=true."""
+    return file_tools.edit_file(session.place.view, path, old, new, all)
+
+
+def delete_file(session: Session, path: str) -> str:
+    """Delete a file, or a folder with all in it."""
+    return file_tools.delete_file(session.place.view, path, session.partly_read)
+
+
+def move_file(session: Session, path: str, to: str) -> str:
+    """Move or rename a file or folder. `to` is its new path, which must be free."""
+    with suppress(Refused):  # its secrets stay secrets under the new name
+        session.secrets.refresh_for(session.place.view.resolve(path))
+    return file_tools.move_file(session.place.view, path, to, session.partly_read)
 
 
 def _first_open(session: Session) -> int | None:
     return next((n for n, action in enumerate(actions_in(session.mailbox.text() or ""), 1) if not action.ticked), None)
 
 
-def _next_step(session: Session) -> str:
-    """Without this, a small model writes the same file again and again."""
-    if number := _first_open(session):
-        return f"\nIf that completes action {number}, call tick_action with number {number}."
-    return "\nIf that completes the work, call the tool finish, with your notes."
+def list_files(session: Session, path: str = ".", pattern: str = "") -> str:
+    """List a folder, or the files below it that match a glob such as **/*.py."""
+    return file_tools.list_files(session.place.view, path, pattern)
 
 
-def list_files(session: Session, path: str = ".") -> str:
-    """List a folder."""
-    return file_tools.list_files(session.place.view, path)
+def search(session: Session, pattern: str, path: str = ".") -> str:
+    """Find lines and file names by regex (RE2; ignores case if all lower case), and the best passages of documents
+    and archived memos for its words."""
+    return file_tools.search(session.place.view, pattern, path)
 
 
-def search(session: Session, pattern: str) -> str:
-    """Search the project's files, history and archive. Plain words; `|` separates alternatives."""
-    return file_tools.search(session.place.view, pattern)
-
-
-def run_command(session: Session, command: str) -> str:
-    """Run a shell command in the project's folder."""
+def run_command(session: Session, command: str, seconds: float = shell.SECONDS) -> str:
+    """Run bash in the project's folder, for at most `seconds` (default 300). Files in /tmp and ~ last for the
+    session; cd, variables and background processes do not."""
+    if not seconds > 0:
+        raise Refused("`seconds` must be more than 0.")
     for word in set(re.findall(r"[\w.-]+(?:/[\w.-]+)+", command[:10_000])):
         with suppress(Refused):
             session.secrets.refresh_for(session.place.view.resolve(word))
-    result = session.run(["sh", "-c", command])
-    return f"Exit code {result.code}.\n{result.output}"
+    result = session.run(shell.argv(session.place.policy.sandbox), command.encode(errors="replace"), seconds)
+    return shell.told(result, seconds)
 
 
 def tick_action(session: Session, number: int) -> str:
@@ -237,6 +246,8 @@ TOOLS = (
     Tool(read_file, acts=False),
     Tool(write_file),
     Tool(edit_file),
+    Tool(delete_file),
+    Tool(move_file),
     Tool(list_files, acts=False),
     Tool(search, acts=False),
     Tool(run_command, granted=lambda policy: policy.shell),
@@ -250,5 +261,6 @@ TOOLS = (
     Tool(scan, granted=lambda policy: policy.oversees, acts=False),
     Tool(propose_recipient, granted=lambda policy: policy.oversees),
 )
-_FOR_RULES = (read_file, write_file, edit_file, list_files, search, open_skill, tick_action, write_question, finish)
+_FOR_FILES = (read_file, write_file, edit_file, delete_file, move_file, list_files, search)
+_FOR_RULES = (*_FOR_FILES, open_skill, tick_action, write_question, finish)
 RULE_TOOLS = tuple(tool for tool in TOOLS if tool.function in _FOR_RULES)

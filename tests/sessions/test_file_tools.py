@@ -108,12 +108,83 @@ def test_search_finds_names_and_lines_but_not_in_binaries_or_vendored_folders(vi
     write_file(view, "docs/invoices.md", "nothing")
     write_file(view, "node_modules/x/index.js", "invoice")
     write_file(view, "image.png", "\0invoice")
-    assert search(view, "INVOICE | refund(") == "a.txt:2: the Invoice\na.txt:3: refund(\ndocs/invoices.md"
+    assert search(view, r"invoice|refund\(") == "a.txt:2: the Invoice\na.txt:3: refund(\ndocs/invoices.md"
+    assert search(view, "invoice", "node_modules") == "node_modules/x/index.js:1: invoice"
 
 
-def test_a_pattern_is_never_a_regular_expression(view):
-    write_file(view, "a.txt", "a" * 10_000 + "!")
-    assert search(view, "(a+)+$").startswith("No matches")
+@pytest.mark.parametrize(
+    ("pattern", "lines"),
+    [
+        (r"def \w+_total", [1, 4]),
+        ("Def", [4]),
+        (r"^\S+ net", [1]),
+        (r"\):$", [1, 4]),
+        ("^$", [3]),
+        (r":\s+return", []),
+        ("café", [5]),
+        ("(?i)NET_", [1]),
+        ("total(", [1, 4]),
+    ],
+)
+def test_a_pattern_is_a_regular_expression_for_one_line(view, pattern, lines):
+    (view.root / "a.py").write_bytes("def net_total():\r\n  return 1\r\n\r\nDef gross_total():\r\n# CAFÉ\r\n".encode())
+    found = search(view, pattern)
+    assert [int(number) for number in re.findall(r"(?m)^a\.py:(\d+):", found)] == lines
+    assert ("plain text" in found) == (pattern == "total(")
+
+
+@pytest.mark.parametrize("pattern", ["(a+)+$", "(a|aa)*b", "((a{1000}){1000}){1000}", r"(a*)*\1b", r"\pL{900}b"])
+def test_no_pattern_runs_for_ever(view, pattern):
+    write_file(view, "x.txt", "a" * 100_000 + "!")
+    assert search(view, pattern).startswith("No matches")
+
+
+def test_search_keeps_to_its_path_and_says_what_it_did_not_read(view):
+    write_file(view, "src/a.py", "needle")
+    write_file(view, "src2/a.py", "needle")
+    write_file(view, "big.log", "filler line\n" * 200_000 + "needle\n")
+    (view.root / "bill.pdf").write_text("%PDF-1.4 (overdue)")
+    assert search(view, "needle", "src") == search(view, "needle", "src/a.py") == "src/a.py:1: needle"
+    assert "long files was searched: big.log" in search(view, "needle")
+    assert search(view, "needle", "big.log") == "big.log:200001: needle"
+    assert re.match(r"(?s)No matches.*not searched.*bill\.pdf", search(view, "overdue"))
+    for path in ("..", "nowhere", ".git"):
+        with pytest.raises(Refused):
+            search(view, "needle", path)
+
+
+@pytest.mark.parametrize(
+    ("path", "pattern", "names"),
+    [
+        (".", "**/*.py", "a.py src/b.py src/my_app/c.py"),
+        (".", "*.py", "a.py"),
+        ("src", "*.py", "src/b.py"),
+        (".", "./src/**", "src/.env src/[id].ts src/b.py src/my_app/c.py"),
+        (".", "**/{b,c}.p?", "src/b.py src/my_app/c.py"),
+        (".", "**/[!ab].py", "src/my_app/c.py"),
+        (".", r"src/\[id\].ts", "src/[id].ts"),
+        (".", "node_modules/**/*.py", "node_modules/d.py"),
+    ],
+)
+def test_files_are_listed_by_a_glob(view, path, pattern, names):
+    for name in ("a.py", "src/b.py", "src/my_app/c.py", "src/.env", "src/[id].ts", "node_modules/d.py"):
+        write_file(view, name, "x")
+    assert list_files(view, path, pattern).split() == names.split()
+
+
+def test_a_limit_gives_so_many_lines_and_says_how_many_are_left(view):
+    write_file(view, "a", "1\n2\n3\n4\n5\n")
+    page = read_file(view, "a", 2, 2)
+    assert page == "2\n3\n[Lines 2 to 3 of 5; 2 left. Read on with offset=4.]"
+    assert read_file(view, "a", 4, 10) == "4\n5\n"
+    with pytest.raises(Refused, match="no part of the file"):
+        write_file(view, "a", page)
+
+
+def test_all_occurrences_are_replaced_each_with_its_own_line_end(view):
+    (view.root / "a").write_bytes(b"x\r\ny\r\nx\ny\n")
+    assert edit_file(view, "a", "x\ny", "\\1\nz", all=True) == "Edited a in 2 places."
+    assert (view.root / "a").read_bytes() == b"\\1\r\nz\r\n\\1\nz\n"
 
 
 def test_long_answers_are_bounded_and_say_so(view):
@@ -132,6 +203,7 @@ def test_search_puts_the_best_passage_first_and_exact_lines_after(view):
     found = search(view, "renew server certificate")
     assert found.startswith("Best passages:\nHISTORY.md:501:\n> ## March\n> We renewed")
     assert found.endswith("Exact matches:\napp.py:1: # renew server certificate")
+    assert search(view, r"renew \w+ certificate") == "app.py:1: # renew server certificate"
 
 
 def test_search_reads_the_real_archive_and_no_other_memo(view, tmp_path):

@@ -1,0 +1,134 @@
+"""The tools with which a model finds files and lines in its node."""
+
+import re
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import PurePosixPath
+
+from mesh_bus.errors import Refused
+from mesh_bus.nodes import contents, passages
+from mesh_bus.nodes.saved import as_text
+from mesh_bus.sandbox.view import View
+from mesh_bus.sessions import documents, patterns
+from mesh_bus.text import one_line, printable, quote, some
+
+MOST_NAMES = 500
+MOST_MATCHES = 100
+MOST_MATCHES_IN_A_FILE = 20
+MOST_SEARCHED = 200_000_000  # characters of all files
+LARGEST_ALONE = 50_000_000  # bytes of a file that is searched by its own path
+SECONDS = 30
+VENDORED = frozenset(
+    {"node_modules", "vendor", "venv", ".venv", "site-packages", "__pycache__", ".tox", ".next", ".terraform"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+)
+_NOT_WORDS = re.compile(r"[\\\[^$*+]")  # such a pattern asks for its matches, and passages would only cost tokens
+
+
+def list_files(view: View, path: str = ".", pattern: str = "") -> str:
+    """The names in a folder; or the paths, from the node's top, of the files below it that match a glob."""
+    names = view.list(path)
+    if pattern:
+        top = view.resolve(path)
+        glob, start = patterns.glob(pattern.removeprefix("./")), len(top) + bool(top)
+        below = view.walk(VENDORED - set(pattern.split("/")), path)
+        names = sorted(name for name in below if glob.is_in(name[start:]))
+        if not names:
+            return "No file matches." + " To look in subfolders too, begin with **/." * ("**" not in pattern)
+    shown = [printable(name) for name in names[:MOST_NAMES]]
+    if len(names) > MOST_NAMES:
+        shown.append(f"[{len(names) - MOST_NAMES} more. Narrow it with `path` or `pattern`.]")
+    return "\n".join(shown) or "[The folder is empty.]"
+
+
+@dataclass
+class _Scope:
+    """The files that one search looks at."""
+
+    view: View
+    paths: list[str]
+    archive: list[str]
+    is_one_file: bool = False
+    cut: set[str] = field(default_factory=set)  # too long to be read whole
+
+    @classmethod
+    def at(cls, view: View, path: str) -> "_Scope":
+        top = view.resolve(path)
+        archive = contents.archived(view) if top.partition("/")[0] in ("", "memos") else []
+        archive = [name for name in archive if PurePosixPath(name).is_relative_to(top)]
+        if archive and f"{top}/".startswith(contents.ARCHIVE):
+            return cls(view, [], archive)
+        if stat.S_ISDIR(view.status(path).st_mode):
+            return cls(view, list(view.walk(VENDORED, path)), archive)
+        return cls(view, [top], [], is_one_file=True)
+
+    def texts(self, *, only_prose: bool = False) -> Iterator[tuple[str, str]]:
+        paths = filter(passages.is_document, self.paths) if only_prose else self.paths
+        largest = LARGEST_ALONE if self.is_one_file else contents.LARGEST
+        files: Iterable[tuple[str, bytes]] = contents.read_each(self.view, paths)
+        if self.is_one_file:
+            files = ((path, self.view.read(path, largest)) for path in paths)
+        for path, data in chain(files, contents.read_each(self.view, self.archive, archive=True)):
+            text = "" if documents.kind_of(path, data) else as_text(data) or ""
+            if text and len(data) == largest:
+                self.cut.add(path)
+            yield path, text
+
+
+def search(view: View, pattern: str, path: str = ".") -> str:
+    """Ranked passages of the node's writing, then the file names and lines that match."""
+    if not pattern.strip():
+        raise Refused("The pattern is empty.")
+    wanted, scope = patterns.regex(pattern), _Scope.at(view, path)
+    found = list(islice(_matches(scope, wanted), MOST_MATCHES + 1))
+    words = pattern if wanted.fault else _words(pattern)
+    is_answered = bool(found) and not wanted.fault and bool(_NOT_WORDS.search(pattern))
+    best = [] if is_answered else passages.ranked(_bounded(scope.texts(only_prose=True)), words)
+    notes = [f"[Searched as plain text, since it is no RE2 expression: {wanted.fault}]"] if wanted.fault else []
+    if len(found) > MOST_MATCHES:
+        found[-1] = "[There are more. Narrow the pattern or the path.]"
+    if scope.cut:
+        notes.append(f"[Only the start of these long files was searched: {some(sorted(scope.cut))}]")
+    if not found and (unread := [name for name in scope.paths if documents.has_document_name(name)]):
+        notes.append(f"[PDF and Office files are not searched. Use read_file on them: {some(unread)}]")
+    if best:
+        shown = [f"{one_line(each.path)}:{each.line}:\n{quote(printable(each.text))}\n" for each in best]
+        if any(each.path.startswith(contents.ARCHIVE) for each in best):
+            shown.append("[Archived memos are finished work and ask nothing of you. Only search can read them.]\n")
+        found = ["Best passages:", *shown, *(["Exact matches:", *found] if found else ["No exact matches."])]
+    return "\n".join([*(found or ["No matches."]), *notes])
+
+
+def _words(pattern: str) -> str:
+    """An expression without the escapes, classes, counts and flags whose letters are no words."""
+    return re.sub(r"\\[pP]\{\w+\}|\\.|\[[^\]]*\]|\{[\d,]+\}|\(\?[a-zA-Z-]+", " ", pattern)
+
+
+def _bounded(texts: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    room = MOST_SEARCHED
+    for path, text in texts:
+        if (room := room - len(text)) < 0:
+            return
+        yield path, text
+
+
+def _matches(scope: _Scope, wanted: patterns.Pattern) -> Iterator[str]:
+    room, deadline = MOST_SEARCHED, time.monotonic() + SECONDS
+    most = MOST_MATCHES + 1 if scope.is_one_file else MOST_MATCHES_IN_A_FILE
+    for path, text in scope.texts():
+        room -= len(text)
+        if not scope.is_one_file and wanted.is_in(path):
+            yield one_line(path)
+        try:
+            if room < 0:
+                raise TimeoutError
+            lines = list(islice(wanted.lines(text, deadline), most + 1))
+        except TimeoutError:
+            yield f"[Stopped at {one_line(path)}: too much to search. Narrow the path, or simplify the pattern.]"
+            return
+        yield from (f"{one_line(path)}:{number}: {one_line(line)}" for number, line in lines[:most])
+        if len(lines) > most:
+            yield f"[There are more in {one_line(path)}.]"
