@@ -3,7 +3,7 @@ program: claude
 install: npm install -g @anthropic-ai/claude-code
 stream: claude-code
 key_variable: ANTHROPIC_API_KEY
-native_tools: [read_file, write_file, edit_file, list_files, run_command]
+native_tools: [write_file, edit_file, list_files, run_command] # its own tool reads no Word or Excel file
 
 arguments:
   - --print

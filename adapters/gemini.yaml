@@ -3,7 +3,7 @@ program: gemini
 install: npm install -g @google/gemini-cli
 stream: gemini
 key_variable: GEMINI_API_KEY
-native_tools: [read_file, write_file, edit_file, list_files, run_command]
+native_tools: [write_file, edit_file, list_files, run_command] # its own tool reads no Word or Excel file
 
 arguments:
   - --output-format=stream-json

@@ -1,8 +1,10 @@
 """The bus's tools for an agent that is a process. Only its session can see the socket, which so identifies the caller.
 
-One request a connection, as a line of JSON: `{}` lists the tools, and `{name, arguments}` calls one.
+One request a connection, as a line of JSON: `{}` lists the tools, and `{name, arguments}` calls one. A call is
+answered with a string, or with `{text, images: [{media_type, data}]}`, where the data is in base64.
 """
 
+import base64
 import json
 import shlex
 import tempfile
@@ -16,7 +18,7 @@ from socketserver import StreamRequestHandler, UnixStreamServer
 from typing import Any, Self
 
 from mesh_bus.adapters import programs
-from mesh_bus.adapters.contract import Cut, Harness
+from mesh_bus.adapters.contract import Cut, Harness, images_of
 from mesh_bus.adapters.lines import encode
 from mesh_bus.sandbox.spawn import Grant
 
@@ -107,6 +109,13 @@ class ToolSocket(UnixStreamServer):
         return None if self._harness.ended else told
 
 
+def _with_images(result: str) -> object:
+    images = [
+        {"media_type": each.media_type, "data": base64.b64encode(each.data).decode()} for each in images_of(result)
+    ]
+    return {"text": result, "images": images} if images else result
+
+
 class _Request(StreamRequestHandler):
     server: ToolSocket
     timeout = 10  # for reading and writing, so that a silent caller cannot keep the next one out
@@ -115,6 +124,6 @@ class _Request(StreamRequestHandler):
         with suppress(OSError, ValueError, RecursionError):
             match json.loads(self.rfile.readline(_LONGEST_REQUEST)):
                 case {"name": str(name), "arguments": dict(arguments)}:
-                    self.wfile.write(encode(self.server.answer(name, arguments)))
+                    self.wfile.write(encode(_with_images(self.server.answer(name, arguments))))
                 case _:
                     self.wfile.write(encode([asdict(tool) for tool in self.server.tools.values()]))

@@ -8,11 +8,12 @@ from mesh_bus.mcp import server
 
 
 def serve(path: str) -> None:
-    def call(name: str, arguments: dict[str, Any]) -> str:
+    def call(name: str, arguments: dict[str, Any]) -> str | server.Answer:
         try:
-            return str(_ask(path, {"name": name, "arguments": arguments}))
+            answer = _ask(path, {"name": name, "arguments": arguments})
         except (OSError, ValueError):
             return "Error: The session is over. End your turn now."
+        return answer if isinstance(answer, str) else server.Answer(answer["text"], answer["images"])
 
     server.serve(_ask(path, {}), call)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from conftest import FINISH, KEY, Mesh, lacking, memo, until
 from granting import calls, grant
+from PIL import Image
 
 from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call
 from mesh_bus.sandbox import spawn
@@ -203,6 +204,24 @@ def test_an_agent_does_a_memo_with_the_same_prompt_tools_gate_and_audit(rig, kin
     if kind != "command":
         assert rig.spent(node, "tokens") == 1100 * len(model.requests)
         assert 0.001 < rig.spent(node, "usd") / len(model.requests) < 0.01
+
+
+@every_cli
+def test_a_cli_sees_an_image_and_can_move_and_delete_without_a_shell(rig, kind):
+    node = rig.node(**{"old/a.txt": "Some words\n", "b.txt": "Other words\n"})
+    Image.new("RGB", (30, 20)).save(rig.mesh.root / node / "logo.bmp")
+    model = rig.agent(
+        kind,
+        node,
+        [call("read_file", path="logo.bmp")],
+        [call("move_file", path="old", to="new"), call("delete_file", path="b.txt")],
+        FINISH,
+    )
+    assert rig.work(node, model)["state"] == "done"
+    assert "30x20" in model.requests[1].text and "iVBORw0KGgo" in model.requests[1].text  # a PNG, in base64
+    until(lambda: rig.events(node, "committed"))
+    committed = rig.mesh.git(node, "show", "-M", "--name-status", "--format=")
+    assert "R100\told/a.txt\tnew/a.txt" in committed and "D\tb.txt" in committed
 
 
 @every_kind
