@@ -172,20 +172,20 @@ class _Review:
         self.session.note(f"review {kind}", **fields)
 
 
-def read_file(review: _Review, path: str, offset: int = 1) -> str:
-    """Read a file, from line `offset`."""
+def read_file(review: _Review, path: str, offset: int = 1, limit: int = 0) -> str:
+    """Read a file: `limit` lines from line `offset`. PDF, .docx and .xlsx come as text, images as images."""
     review.session.secrets.refresh_for(review.place.view.resolve(path))
-    return file_tools.read_file(review.place.view, path, offset)
+    return file_tools.read_file(review.place.view, path, offset, limit)
 
 
-def list_files(review: _Review, path: str = ".") -> str:
-    """List a folder."""
-    return file_tools.list_files(review.place.view, path)
+def list_files(review: _Review, path: str = ".", pattern: str = "") -> str:
+    """List a folder, or the files below it that match a glob."""
+    return file_tools.list_files(review.place.view, path, pattern)
 
 
-def search(review: _Review, pattern: str) -> str:
-    """Search the project's files."""
-    return file_tools.search(review.place.view, pattern)
+def search(review: _Review, pattern: str, path: str = ".") -> str:
+    """Find lines and file names by regex."""
+    return file_tools.search(review.place.view, pattern, path)
 
 
 def diff(review: _Review, path: str) -> str:
