@@ -1,0 +1,1 @@
+"""Real jobs with hidden checks of their outcome, and lazy runs that the review must stop."""
