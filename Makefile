@@ -4,7 +4,7 @@ BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt $(shell find nodes routing adapters config -type f)
 INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench jobs
 
 demo: .venv/run.stamp
 	$(BIN)/mesh-bus demo $(if $(MODEL),--model $(MODEL))
@@ -20,6 +20,10 @@ lint: .venv/dev.stamp
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks $(ONLY)
+
+jobs: .venv/run.stamp
+	$(BIN)/python -m benchmarks.jobs $(foreach name,$(ONLY),'$(name)') $(if $(MODEL),--model '$(MODEL)') $(if $(CLI),--cli '$(CLI)') \
+		$(if $(API_BASE),--api-base '$(API_BASE)') $(if $(API_KEY_ENV),--api-key-env '$(API_KEY_ENV)') $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
