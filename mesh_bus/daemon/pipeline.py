@@ -31,12 +31,15 @@ from mesh_bus.sessions.harness import Harness
 
 
 def take_in(bus: Bus, intake: Intake, path: str, *, at_once: bool, again: bool) -> None:
-    """Read, route, deliver. A file has appeared or changed, and its memo ends in an inbox or is held."""
+    """Read, route, deliver. A file has appeared or changed, and its memo ends in an inbox or is held.
+
+    `at_once`: it was renamed in, so it is whole. `again`: it was looked at a moment ago, so if it is gone it stays gone.
+    """
     unrouted = intake.read(path, at_once=at_once, again=again)
     if unrouted is None:  # nothing new, or no memo that can be read
         return
     routed = route(bus, unrouted)
-    if routed is None:  # it was delivered before
+    if routed is None:  # it was delivered before, so only its holds were renewed
         return
     deliver(bus, routed)
 
@@ -56,8 +59,8 @@ def work(bus: Bus, assignment: Assignment, models: Models, stop: threading.Event
     """Session and gate. The memo ends up finished, held, or awaiting an answer, and its change is kept aside."""
     node, session = assignment.node, assignment.session
     try:
-        claims.advance(bus.store, node)
-        pruning.drop_void_session(bus, assignment.memo)
+        claims.advance(bus.store, node)  # the node notes how far the journal is, so that a rewound one is noticed
+        pruning.drop_void_session(bus, assignment.memo)  # the folder of one that got no reply
         assignment.folder.mkdir(parents=True)
         node_git.pull(bus, node.name)
         budget = Budget(bus.store, lambda: bus.config, session, node.name)

@@ -35,7 +35,7 @@ def new(bus: Bus, memo_id: str, received: events.Received, content: bytes | Unre
     bus.store.record(received, memo_id)
     record = bus.ledger.open[memo_id]
     if isinstance(memo, Unreadable):
-        transitions.add_hold(bus, record, holds.unreadable(str(memo)))
+        transitions.hold_as_unreadable(bus, record, str(memo))
         return None
     assert isinstance(content, bytes)
     return Unrouted(record, memo, content)
@@ -72,7 +72,7 @@ def again(bus: Bus, record: Record) -> Unrouted | None:
         data = bus.store.copy(record.file.sha)
         return Unrouted(record, parse(data), data)
     except MeshError as error:
-        transitions.add_hold(bus, record, holds.unreadable(str(error)))
+        transitions.hold_as_unreadable(bus, record, str(error))
         return None
 
 

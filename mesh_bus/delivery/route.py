@@ -32,13 +32,13 @@ def route(bus: Bus, unrouted: Unrouted) -> Routed | None:
         decision = bus.router.recheck(memo, record.name, record.sender, record.node, record.leash.lifted)
         transitions.hold(bus, record, record.holds.setbacks | Holds.sharing(decision.holds, decision.reason))
         return None
-    decision = _admit(bus, record, memo) if record.route.place == "link" else _decide(bus, record, memo)
+    decision = _route_from_link(bus, record, memo) if record.route.place == "link" else _decide(bus, record, memo)
     if decision.foreign != record.route.foreign:
         bus.note(record, events.Foreign(foreign=decision.foreign))
     return Routed(record, memo, data, decision)
 
 
-def _admit(bus: Bus, record: Record, memo: Memo) -> Decision:
+def _route_from_link(bus: Bus, record: Record, memo: Memo) -> Decision:
     link = record.link
     claim = Claim(link.via, record.sender, link.bound_for, link.cc, link.redirected)
     return bus.router.admit(memo, record.name, claim, record.leash.lifted, bus.crossings(record))

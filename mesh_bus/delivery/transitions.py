@@ -26,13 +26,13 @@ def refresh(bus: Bus, record: Record) -> None:
 
 
 def hold(bus: Bus, record: Record, held: Holds) -> None:
-    """Give a memo just these holds, which may be none."""
+    """Give an open memo just these holds, which may be none."""
     _restate(bus, record, events.Restated(holds=held.stored))
 
 
-def add_hold(bus: Bus, record: Record, new: Hold) -> None:
-    """Hold a memo for this, and for any setback that it has."""
-    hold(bus, record, record.holds.setbacks | Holds.of(new))
+def hold_as_unreadable(bus: Bus, record: Record, why: str) -> None:
+    """Its route's holds go, since nothing is known of its route now."""
+    hold(bus, record, record.holds.setbacks | Holds.of(holds.unreadable(why)))
 
 
 def miss(bus: Bus, record: Record, missing: Hold) -> None:

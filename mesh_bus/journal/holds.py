@@ -105,7 +105,7 @@ class Holds:
 
     @property
     def setbacks(self) -> "Holds":
-        """Those that stay whatever happens to the memo's route or the config."""
+        """Those that a session or a landing ended in. They stay whatever happens to the memo's route or the config."""
         return self.made_by("work")
 
     @property
