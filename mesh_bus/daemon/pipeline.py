@@ -33,7 +33,8 @@ from mesh_bus.sessions.harness import Harness
 def take_in(bus: Bus, intake: Intake, path: str, *, at_once: bool, again: bool) -> None:
     """Read, route, deliver. A file has appeared or changed, and its memo ends in an inbox or is held.
 
-    `at_once`: it was renamed in, so it is whole. `again`: it was looked at a moment ago, so if it is gone it stays gone.
+    `at_once`: it was renamed in, so it is whole.
+    `again`: it was looked at a moment ago, so a missing file is really gone.
     """
     unrouted = intake.read(path, at_once=at_once, again=again)
     if unrouted is None:  # nothing new, or no memo that can be read
