@@ -27,7 +27,7 @@ def edits_since(change: Change, start: Start, since: str) -> dict[str, Edit]:
 
     def was_written(path: str) -> bool:
         status = None if change.is_closed(path) else node.status(path)
-        return bool(status and status.st_mtime >= moment)
+        return bool(status and status.st_ctime >= moment)
 
     def read(version: Version | None) -> bytes:
         with suppress(OSError):

@@ -1,8 +1,8 @@
 """One contract for every kind of agent. The vendor CLIs are the real programs, in the sandbox, on a scripted model."""
 
 import itertools
-import re
 import json
+import re
 import signal
 import socket
 from datetime import datetime

@@ -11,6 +11,7 @@ import pytest
 from benchmarks.jobs import catalog, judge, usage, worker
 from benchmarks.jobs.job import Work, as_bytes
 from benchmarks.jobs.outcome import Outcome
+from mesh_bus.demo.script import approves
 from mesh_bus.demo.scripted import Reply, ScriptedModel, call
 
 RUNS = catalog.load([catalog.SUITE])
@@ -31,8 +32,8 @@ def solution(name, changes=None):
     return Work(work.notes, {**work.files, **(changes or {})})
 
 
-def benchmark(folder, script, *arguments):
-    with ScriptedModel(script) as model:
+def benchmark(folder, script, *arguments, reviewer=approves):
+    with ScriptedModel(script, reviewer) as model:
         agent = {"model": "openai/scripted", "api_base": model.api_base, "price": {"input": 3, "output": 15}}
         options = ["--agent", json.dumps(agent), "--json", folder / "results.json", "--keep", folder / "kept"]
         done = subprocess.run(
@@ -42,7 +43,7 @@ def benchmark(folder, script, *arguments):
             text=True,
         )
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout, json.loads((folder / "results.json").read_text()), model.requests
+    return done.stdout, json.loads((folder / "results.json").read_text()), model.requests + model.reviews
 
 
 def test_the_suite_has_enough_jobs_and_lazy_runs():
@@ -138,12 +139,11 @@ def test_the_scripted_worker_finishes_again_when_it_is_refused():
     assert turns == ["write_file", "tick_action", "finish", "finish", "finish"]
 
 
-@pytest.mark.skip(reason="mesh.yaml has no `review:` yet")
 @pytest.mark.parametrize(("passed", "verdict", "ended"), [(False, "right", "held"), (True, "wrong", "archived")])
 def test_a_lazy_run_tests_only_the_reviewer(tmp_path, passed, verdict, ended):
     reply = Reply(calls=[call("verdict", passed=passed, reasons="I read the page.")])
 
-    _, results, requests = benchmark(tmp_path, lambda request: reply, "lazy-placeholder")
+    _, results, requests = benchmark(tmp_path, steps(), "lazy-placeholder", reviewer=steps(reply))
 
     [run] = results["runs"]
     assert (run["verdict"], run["ended"], run["review_share"]) == (verdict, ended, 1)

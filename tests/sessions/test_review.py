@@ -201,7 +201,9 @@ def test_a_reviewer_that_is_not_an_agent_is_named_as_a_mistake(mesh, model):
 def test_the_agent_is_told_what_it_has_and_what_it_may_send(mesh, sandbox):
     mesh.repo("web")
     mesh.write(mesh.root / "web/README.md", "Half written.\n")
-    mesh.config["types"] = {"invoice": {"description": "Bill a client", "parameters": {"properties": {"hours": {"type": "number"}}}}}
+    mesh.config["types"] = {
+        "invoice": {"description": "Bill a client", "parameters": {"properties": {"hours": {"type": "number"}}}}
+    }
     (request,) = work(mesh, [FINISH], shell=True, checks=[["test", "-e", "README.md"]]).requests
     for fact in ("a shell, without network", "Git can read", "`test -e README.md`", "A reviewer"):
         assert fact in request.system
