@@ -12,7 +12,7 @@ from benchmarks.jobs import catalog, judge, usage, worker
 from benchmarks.jobs.job import Work, as_bytes
 from benchmarks.jobs.outcome import Outcome
 from mesh_bus.demo.script import approves
-from mesh_bus.demo.scripted import Reply, ScriptedModel, call
+from mesh_bus.demo.scripted import Reply, ScriptedModel, call, steps
 
 RUNS = catalog.load([catalog.SUITE])
 JOBS = [name for name, run in RUNS.items() if not run.lazy]
