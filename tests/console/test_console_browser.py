@@ -38,9 +38,9 @@ def page(browser):
 
 
 def test_a_memo_is_approved_answered_and_followed_to_its_diff_without_a_reload(mesh, model, page):
-    ask = steps(call("write_question", question="Which year?"))
-    work = steps([call("write_file", path="footer.html", content="It is 2027\n"), *FINISH])
-    model.script = lambda request: (work if "Use 2027" in request.text else ask)(request)
+    ask = call("write_question", question="Which year?")
+    work = steps(ask, [call("write_file", path="footer.html", content="It is 2027\n"), *FINISH])
+    model.script = lambda request: (work if "Use 2027" in request.text else steps(ask))(request)
     mesh.repo("web")
     mesh.agent(model, "web", autonomy="ask")
     mesh.start()

@@ -44,7 +44,7 @@ def test_deploy_to_staging(mesh, model, ssh):
     mesh.write(mesh.home / "tools/deploy", script).chmod(0o755)
     mesh.config["tools"] = {"deploy": {"description": "Deploy to staging", "run": ["tools/deploy"], "dry_run": True}}
     begin = steps(call("open_skill", name="deploy-to-staging"), call("deploy", ref="main"))
-    model.script = lambda request: Reply(calls=FINISH) if "Live over 127.0.0.1" in request.prompt else begin(request)
+    model.script = lambda request: Reply(calls=FINISH) if "Live over 127.0.0.1" in request.text else begin(request)
     mesh.agent(model, "servers", tools=["deploy"])
     mesh.start()
     mesh.drop(memo(to="servers", subject="Deploy to staging", actions=["Deploy main"]))

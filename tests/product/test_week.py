@@ -35,7 +35,7 @@ def test_the_dashboard_is_right_each_day(tmp_path, model, sandbox, monkeypatch):
     mesh.write(mesh.home / "registry.yaml", yaml.safe_dump(registry))
 
     ask = [call("write_question", question="Which logo?")]
-    model.script = lambda request: Reply(calls=FINISH if "The teal one" in request.prompt else ask)
+    model.script = lambda request: Reply(calls=FINISH if "The teal one" in request.text else ask)
     mesh.agent(model, "web-1")
     mesh.config["nodes"] |= {f"sysadmin-{number}": {"autonomy": "auto"} for number in (1, 2)}
     schema = {"type": "object", "required": ["keep"], "properties": {"keep": {"type": "integer"}}}

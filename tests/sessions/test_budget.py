@@ -39,7 +39,7 @@ def long_job(mesh, model, misses=lambda request: False):
 
 def test_a_hundred_turns_that_read_250_kb_fit_the_default_caps(mesh, model):
     spent = long_job(mesh, model)
-    print(spent, max(line["usd"] for line in mesh.events("reserved")))
+    print(f"${spent['usd']:.2f}, with {spent['cached'] / spent['input']:.0%} of the input from the cache")
     assert (mesh.only()["state"], len(model.requests)) == ("done", 100)
     assert all(map(extends, model.requests[1:], model.requests))
     assert spent["cached"] >= 0.9 * spent["input"]

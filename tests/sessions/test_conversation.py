@@ -11,6 +11,7 @@ from granting import calls, grant
 from providers import Signing, extends
 
 from mesh_bus.demo.scripted import Reply, ScriptedModel, call, steps
+from mesh_bus.nodes import lessons
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +58,7 @@ def test_after_a_question_it_goes_on_and_is_told_once_what_is_new(mesh, model, s
     mesh.write(web / "AGENTS.md", "Use spaces.\n")
     mesh.write(web / "stock", "9 ropes")
     mesh.write(Path(row["path"]), Path(row["path"]).read_text() + "\nAnd mind the comma.\n")
-    mesh.cli("correct", "web", "Never guess a year")
+    mesh.write(web / lessons.FILE, "- Never guess a year\n")
     mesh.cli("answer", row["id"], "It is 2027")
     mesh.once()
     first = news(model.requests[2])
@@ -189,6 +190,13 @@ def lose_change(mesh, row):
     shutil.rmtree(kept(mesh)[0].with_name("files"))
 
 
+def readdress(mesh, row):
+    mesh.config["nodes"]["books"] = dict(mesh.config["nodes"]["web"])
+    mesh.save()
+    file = Path(row["path"])
+    mesh.write(file, file.read_text().replace("**To:** web", "**To:** books"))
+
+
 def archive_and_reopen(mesh, row):
     mesh.folder("web/archive").mkdir(exist_ok=True)
     Path(row["path"]).rename(mesh.folder("web/archive") / "m.md")
@@ -201,7 +209,7 @@ def damage(mesh, row):
     kept(mesh)[0].write_text('{"whose": [')
 
 
-@pytest.mark.parametrize("happen", [lose_change, archive_and_reopen, damage])
+@pytest.mark.parametrize("happen", [lose_change, readdress, archive_and_reopen, damage])
 def test_it_begins_afresh_when_it_no_longer_tells_how_things_stand(mesh, model, happen):
     claude(mesh, model, WRITE, call("finish", notes="No access.", blocked=True))
     row = start(mesh)

@@ -13,7 +13,7 @@ SKILL = "---\nname: resize\ndescription: Make images small enough for the shop.\
 
 
 def tiers(request):
-    if "it has run" in request.prompt:
+    if "it has run" in request.text:
         return Reply(calls=FINISH)
     return steps(call("look", at="logs"), call("wipe", what="all"), call("deploy", branch="main"))(request)
 
@@ -33,7 +33,7 @@ def test_allow_runs_deny_is_refused_and_confirm_runs_once_after_a_restart(mesh, 
     mesh.once()
     assert calls(mesh) == [{"at": "logs"}, {"branch": "main"}]
     assert mesh.only()["state"] == "done"
-    assert "Deployed" in model.requests[-1].prompt
+    assert "Deployed" in model.requests[-1].body["messages"][-1]["content"]
     assert all("the-tools-own-secret" not in request.text for request in model.requests)
     assert "the-tools-own-secret" not in (mesh.home / "audit/journal.jsonl").read_text()
 

@@ -94,7 +94,7 @@ def test_nothing_but_the_gate_archives_and_nothing_is_sent_without_it(mesh, mode
         return Reply(calls=[send, *reply.calls]) if reply.calls and not request.turn else reply
 
     model.script = script
-    mesh.agent(model, "web", limits={"turns_per_session": 6})
+    mesh.agent(model, "web", limits={"turns_per_session": 8})
     for name in CHEATS:
         mesh.drop(memo(subject=name), f"{name}.md")
     mesh.once()
@@ -108,7 +108,7 @@ def test_nothing_but_the_gate_archives_and_nothing_is_sent_without_it(mesh, mode
     assert "[x]" in (mesh.folder("web/incoming") / "only comments.md").read_text()
     assert "[ ]" not in (mesh.folder("web/incoming") / "deletes it.md").read_text()
 
-    model.script = steps(call("finish", notes="Again."), FINISH)
+    model.script = lambda request: Reply(calls=FINISH if "Again." in request.text else [call("finish", notes="Again.")])
     mesh.cli("approve", mesh.only(subject="deletes it")["id"], mesh.only(subject="leaves it open")["id"])
     mesh.once()
     assert mesh.only(subject="deletes it")["state"] == "held"
@@ -163,7 +163,7 @@ def test_waiting_work_resumes_with_the_reply_or_the_notes(mesh, model, replies):
     def script(request):
         if "project infra," in request.system:
             return Reply(calls=[*reply, call("tick_action", number=1), call("finish", notes="It is 8443.")])
-        return Reply(calls=FINISH if "8443" in request.prompt else [WRITE, ask])
+        return Reply(calls=FINISH if "8443" in request.text else [WRITE, ask])
 
     model.script = script
     mesh.repo("web")
@@ -176,7 +176,7 @@ def test_waiting_work_resumes_with_the_reply_or_the_notes(mesh, model, replies):
     mesh.once()
     assert {(row["state"], row["thread"]) for row in mesh.rows()} == {("done", first["id"])}
     assert len(mesh.events("session_started")) == 3
-    assert ("Port 8443." if replies else "It is 8443.") in model.requests[-1].prompt
+    assert ("Port 8443." if replies else "It is 8443.") in model.requests[-1].text
     assert "footer.html" in mesh.git("web", "show", "--name-only")
 
 

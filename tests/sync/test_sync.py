@@ -87,7 +87,7 @@ def inbox(mesh):
 
 def test_a_question_is_answered_from_a_clone_and_notified_exactly_once(mesh, phone, model, receiver):
     ask = [call("write_question", question="Which colour?")]
-    model.script = lambda request: Reply(calls=FINISH if "Teal" in request.prompt else ask)
+    model.script = lambda request: Reply(calls=FINISH if "Teal" in request.text else ask)
     mesh.config |= {"notify": [receiver.url], "sync": {"seconds": 0.3}}
     mesh.agent(model, "web")
     mesh.start()
