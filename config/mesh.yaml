@@ -27,6 +27,8 @@ agents:
 #     memos_per_session: 20
 #     concurrent_sessions: 4
 #     memo_bytes: 2000000
+#     attachments_mb: 25
+#     attachments_per_memo: 100
 #     change_mb: 2000
 #     keep_days: 30
 limits:

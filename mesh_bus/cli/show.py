@@ -73,6 +73,8 @@ def event(line: "Event") -> str:
 
 
 def explanation(story: dict[str, Any]) -> None:
+    from mesh_bus.reports.event_text import attachment_in_words
+
     pairs(
         [
             ("Memo", story.get("id")),
@@ -81,6 +83,7 @@ def explanation(story: dict[str, Any]) -> None:
             ("Cc", ", ".join(story.get("cc", ()))),
             ("Subject", story["subject"]),
             ("Actions", f"{story['open_actions']} open, {story['ticked_actions']} ticked"),
+            *(("Attachment", attachment_in_words(each)) for each in story["attachments"]),
             ("Decision", story["decision"]),
             ("Routing", story.get("routing")),
             ("State", story.get("state")),

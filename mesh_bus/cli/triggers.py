@@ -54,16 +54,20 @@ def send(
     priority: Annotated[str | None, typer.Option(help="urgent, high, normal or low.")] = None,
     kind: Annotated[str | None, typer.Option("--type", help="A type of mesh.yaml.")] = None,
     param: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Of the type. May be repeated.")] = None,
+    attach: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A file or folder. May be repeated.")
+    ] = None,
     run: Annotated[bool, typer.Option("--run", help="Count this as the memo's approval.")] = False,
     home: HomeOption = None,
     as_json: Json = False,
 ) -> None:
-    """Write a memo, or take a copy of a file, and route it."""
+    """Write a memo, or take a copy of FILE.md and its FILE.files/, and route it."""
     from mesh_bus.memos.compose import compose, file_name
     from mesh_bus.memos.files import is_memo
     from mesh_bus.operations import triggers
 
     place, words = Home.existing(home), what or []
+    file = None
     if len(words) == 1 and not (to or subject or body or action or cc or sender or priority or kind or param):
         file = Path(words[0])
         name, data = file.name if is_memo(file.name) else file_name(file.stem), file.read_bytes()
@@ -87,7 +91,7 @@ def send(
             parameters=dict(each.split("=", 1) for each in param) if param else None,
         )
         name = file_name(subject)
-    _report(place, triggers.send(place, name, data, run=run, sender=sender), as_json)
+    _report(place, triggers.send(place, name, data, run=run, sender=sender, attach=attach or (), file=file), as_json)
 
 
 def _chosen(home: Home, memos: list[str] | None, backlog: str | None, *, approvals: bool) -> list[str]:

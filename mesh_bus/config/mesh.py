@@ -36,6 +36,8 @@ class Limits(Strict):
     memos_per_session: NonNegativeInt = 20
     concurrent_sessions: NonNegativeInt = 4
     memo_bytes: PositiveInt = 2_000_000
+    attachments_mb: Annotated[float, Field(ge=0, le=1000)] = 25
+    attachments_per_memo: Annotated[int, Field(ge=0, le=1000)] = 100
     change_mb: PositiveFloat = 2000
     keep_days: NonNegativeFloat = 30
 

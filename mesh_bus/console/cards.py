@@ -6,6 +6,7 @@ from mesh_bus.console.live_home import LiveHome
 from mesh_bus.journal import holds
 from mesh_bus.journal.record import Record
 from mesh_bus.reports import views
+from mesh_bus.reports.event_text import attachment_in_words
 from mesh_bus.sessions.secrets import scrub
 from mesh_bus.text import decode
 
@@ -29,6 +30,7 @@ def card(live: LiveHome, record: Record, most: int) -> dict[str, Any]:
         "asked": record.request.asked,
         "question": record.request.question if record.state == "awaiting_answer" else "",
         "detail": views.detail(record),
+        "attachments": list(map(attachment_in_words, record.file.attachments)),
         "approvable": record.is_approvable,
         "missing": holds.missing in record.holds,
         "needs": record.needs_operator,

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from loguru import logger
 
@@ -11,7 +11,7 @@ from mesh_bus import disk
 from mesh_bus.daemon import pipeline
 from mesh_bus.daemon.git_questions import GitQuestions
 from mesh_bus.daemon.watcher import Notice, Tell, Watcher
-from mesh_bus.delivery import folders, moves, tracked
+from mesh_bus.delivery import folders, moves, strays, tracked
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.intake import Intake
 from mesh_bus.errors import MeshError
@@ -31,10 +31,17 @@ class PendingFiles:
         self.later: dict[str, tuple[float, files.Incomplete]] = {}
         self.absent: set[str] = set()  # nodes whose folders cannot be used
         self._again: set[str] = set()
+        self._beside: set[str] = set()  # paths whose folder of attachments may have come or gone
+        self._just_left: dict[str, tuple[float, list[str]]] = {}  # path -> when its memo was delivered, and its copies
         self._git = GitQuestions(partial(tracked.ask_git, bus), lambda: tell(Notice("")), once=once)
 
     def notice(self, path: str, *, renamed_in: bool) -> None:
-        if files.is_memo(os.path.basename(path)) and (self.bus.folder_of(path) or self.questions.has(path)):
+        if path.endswith(files.FOLDER) and self.bus.folder_of(path):
+            if files.is_memo(os.path.basename(memo := files.memo_of(path))):
+                self._beside.add(memo)
+                self.due.setdefault(memo, False)
+                self.later.pop(memo, None)
+        elif files.is_memo(os.path.basename(path)) and (self.bus.folder_of(path) or self.questions.has(path)):
             self.due[path] = renamed_in
             self.later.pop(path, None)
 
@@ -55,8 +62,9 @@ class PendingFiles:
         if not self.due:
             return False
         batch = list(islice(self.due, BATCH))
-        memo_files = (self.questions.memo_file(path) if self.questions.has(path) else path for path in batch)
-        from_git = self._git.answers(tracked.nodes_to_ask(self.bus, memo_files))
+        self._forget_departures(now)
+        answered = {self.questions.memo_file(path) for path in batch if self.questions.has(path)}
+        from_git = self._git.answers(tracked.nodes_to_ask(self.bus, [*batch, *answered], self._beside | answered))
         with self.bus.transaction():
             intake = Intake(self.bus, from_git)
             for path in batch:
@@ -67,13 +75,32 @@ class PendingFiles:
                         answers = True
                         self.questions.look(intake, path, at_once=at_once)
                     else:
-                        pipeline.take_in(self.bus, intake, path, at_once=at_once, again=again)
+                        self._take_in(intake, path, now, at_once=at_once, again=again)
                 except files.Incomplete as wait:
                     self.later[path] = now + wait.seconds, wait
                 except (OSError, MeshError) as error:  # one bad file stops nothing else
                     logger.error("{} could not be taken, and will be tried again: {}", path, error)
                     self.later[path] = now + _AFTER_A_FAILURE, files.Incomplete(0, is_open=True)
         return answers
+
+    def _take_in(self, intake: Intake, path: str, now: float, *, at_once: bool, again: bool) -> None:
+        bus, look_beside = self.bus, path in self._beside
+        if copies := pipeline.take_in(bus, intake, path, at_once=at_once, again=again, look_beside=look_beside):
+            self._just_left.pop(path, None)
+            if path not in bus.ledger.by_path and not bus.ledger.get(copies[-1]).file.attachments:
+                self._just_left[path] = now, copies
+        elif look_beside and path in self._just_left and path not in bus.ledger.by_path:
+            strays.send_after(bus, path, self._just_left[path][1])
+            del self._just_left[path]
+        self._beside.discard(path)
+
+    def _forget_departures(self, now: float) -> None:
+        """All but those whose folder has come in time and is still being written."""
+        old = takewhile(lambda path: self._just_left[path][0] < now - strays.LATE, self._just_left)
+        for path in [
+            path for path in old if not (path in self._beside and (path in self.later or path in self._again))
+        ]:
+            del self._just_left[path]
 
     def watch(self, others: set[str], *, anew: bool) -> bool:
         """Watch every folder that can be used, and `others`. Returns whether all of them are watched."""
@@ -95,9 +122,16 @@ class PendingFiles:
         home = bus.home
         for place in (home.root, home.audit, home.run, home.run / "config", self.questions.open):
             disk.sweep_drafts(place)
-        found = (f"{folder}/{name}" for folder in usable for name in folders.names_in(folder) if files.is_memo(name))
+        there = {f"{folder}/{name}" for folder in usable for name in folders.names_in(folder)}
+        found = (path for path in there if files.is_memo(os.path.basename(path)))
         fresh = sorted((path for path in found if path not in bus.ledger.by_path), key=_age)
-        changed = [r.file.path for r in bus.ledger.open.values() if not r.has_read(files.stamp(r.file.path))]
+        changed = []
+        for record in bus.ledger.open.values():
+            path, has_folder = record.file.path, files.folder_of(record.file.path) in there
+            if not bus.has_read(record, files.stamp(path), look_beside=has_folder):
+                changed.append(path)
+                if has_folder:
+                    self._beside.add(path)
         for path in (*fresh, *changed, *self.questions.paths()):
             self.due.setdefault(path, False)
 

@@ -30,15 +30,18 @@ from mesh_bus.sessions.budget import Budget
 from mesh_bus.sessions.harness import Harness
 
 
-def take_in(bus: Bus, intake: Intake, path: str, *, at_once: bool, again: bool) -> None:
-    """Read, route, deliver. A file has appeared or changed, and its memo ends in an inbox or is held."""
-    unrouted = intake.read(path, at_once=at_once, again=again)
+def take_in(bus: Bus, intake: Intake, path: str, *, at_once: bool, again: bool, look_beside: bool) -> list[str]:
+    """Read, route, deliver. A file has appeared or changed, and its memo ends in an inbox or is held.
+
+    Returns the ids of the memo's copies, if it was routed.
+    """
+    unrouted = intake.read(path, at_once=at_once, again=again, look_beside=look_beside)
     if unrouted is None:  # nothing new, or no memo that can be read
-        return
+        return []
     routed = route(bus, unrouted)
     if routed is None:  # it was delivered before
-        return
-    deliver(bus, routed)
+        return []
+    return deliver(bus, routed)
 
 
 def admit(bus: Bus, turns: Turns, free: Mapping[str, NodeRepo]) -> Iterator[Assignment]:

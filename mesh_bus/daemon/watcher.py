@@ -8,7 +8,15 @@ from functools import partial
 from typing import NamedTuple
 
 from loguru import logger
-from watchdog.events import EventsLostEvent, FileMovedEvent, FileSystemEvent, FileSystemEventHandler
+from watchdog.events import (
+    DirCreatedEvent,
+    DirDeletedEvent,
+    DirMovedEvent,
+    EventsLostEvent,
+    FileMovedEvent,
+    FileSystemEvent,
+    FileSystemEventHandler,
+)
 
 
 class Notice(NamedTuple):
@@ -67,9 +75,9 @@ else:
         def on_any_event(self, event: FileSystemEvent) -> None:
             if isinstance(event, EventsLostEvent):
                 self.tell(Notice(None))
-            elif not event.is_directory:
+            elif not event.is_directory or isinstance(event, DirCreatedEvent | DirDeletedEvent | DirMovedEvent):
                 self.tell(Notice(os.fsdecode(event.src_path)))
-                if isinstance(event, FileMovedEvent):
+                if isinstance(event, FileMovedEvent | DirMovedEvent):
                     self.tell(Notice(os.fsdecode(event.dest_path), renamed_in=True))
 
     class _Source(Observer):  # type: ignore[valid-type, misc]

@@ -2,7 +2,7 @@
 
 import os
 
-from mesh_bus.delivery import folders, moves, threads, transitions
+from mesh_bus.delivery import folder_moves, folders, moves, threads, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.journal import events, holds
 from mesh_bus.journal.record import Record
@@ -12,19 +12,25 @@ Closing = events.Archived | events.Rejected
 
 
 def archive(bus: Bus, record: Record, closing: Closing, *, data: bytes | None = None, node: str | None = None) -> None:
-    """Close a memo and move its file to the archive, with new bytes if there are `data`."""
+    """Close a memo and move its file and its attachments to the archive, with new bytes if there are `data`."""
     file, folder = record.file, bus.folder_of(record.file.path)
     if folder and record.route.foreign and not record.route.delivered:  # it is not this client's to keep
         folder = bus.folders[str(bus.config.inbox)]
-    if folder and holds.missing not in record.holds:
+    is_missing = holds.missing in record.holds
+    if folder and (not is_missing or (file.folder_stamp and bus.folder_is_as_journalled(record))):
         below = "/rejected" if isinstance(closing, events.Rejected) else ""
         to = moves.free_name(bus.store, f"{folder.archive}{below}/{record.name}")
-        if file.sha:
+        if is_missing:  # only its folder is left, which the next memo of that name must not find
+            folders.make(os.path.dirname(to))
+            closing.move = Move(memo=record.id, to=to)
+        elif file.sha:
             staged = moves.stage(bus.store, data or bus.store.copy(file.sha), to, folder.path, record)
-            staged.promise(closing, record.id, replacing=file)
+            staged.promise(closing, record.id, replacing=moves.Stamped(file.path, file.stamp))
         else:  # a link, a pipe or a huge file is moved as it is
             folders.make(os.path.dirname(to))
             closing.path, closing.move = to, Move(memo=record.id, remove=file.path, stamp=file.stamp, to=to)
+        if closing.move and file.folder_stamp:
+            closing.move["files"], closing.folder_stamp = folder_moves.taking_along(bus.store, file, to)
     if data:
         closing.sha = bus.store.keep(data)
     close(bus, record, closing, node)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mesh_bus.config.load import Config
+from mesh_bus.config.mesh import Limits
 from mesh_bus.config.registry import Node
 from mesh_bus.delivery import claims, folders, moves
 from mesh_bus.delivery.folders import Folder
@@ -14,7 +15,7 @@ from mesh_bus.journal.ledger import Ledger
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import Store
 from mesh_bus.journal.totals import Totals
-from mesh_bus.memos import files
+from mesh_bus.memos import attachments, files
 from mesh_bus.routing.decide import Router
 
 
@@ -69,7 +70,19 @@ class Bus:
         return self.folders.get(os.path.dirname(path))
 
     def file_is_as_journalled(self, record: Record) -> bool:
-        return files.stamp(record.file.path) == record.file.stamp
+        return files.stamp(record.file.path) == record.file.stamp and self.folder_is_as_journalled(record)
+
+    def folder_is_as_journalled(self, record: Record) -> bool:
+        return attachments.stamp(record.file.path) == record.file.folder_stamp
+
+    def has_read(self, record: Record, stamp: str | None, *, look_beside: bool = True) -> bool:
+        """Whether the ledger has a memo's file with this stamp, and its attachments as they now are.
+
+        Without `look_beside`, a memo that had no folder is taken to have none now.
+        """
+        if not record.has_read(stamp):
+            return False
+        return not (look_beside or record.file.folder_stamp) or self.folder_is_as_journalled(record)
 
     def memos_of(self, node: str) -> str:
         return f"{self.config.registry.nodes[node].path}/memos"
@@ -92,8 +105,11 @@ class Bus:
             return trouble
         return "" if is_learned else f"The bus has not looked into {node.name} yet"
 
+    def limits(self, node: str | None) -> Limits:
+        return self.config.limits(node) if node else self.config.mesh.limits
+
     def byte_limit(self, node: str | None) -> int:
-        return (self.config.limits(node) if node else self.config.mesh.limits).memo_bytes
+        return self.limits(node).memo_bytes
 
     def crossings(self, record: Record) -> set[frozenset[str]]:
         """The pairs of nodes that the operator has let write to each other in a memo's thread."""

@@ -12,10 +12,12 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.moves import Staged
 from mesh_bus.delivery.receive import new_id
 from mesh_bus.delivery.route import Routed, holds_on_whole
+from mesh_bus.errors import Damaged
 from mesh_bus.journal import events, holds
 from mesh_bus.journal.holds import Holds
 from mesh_bus.journal.line import ABSENT
 from mesh_bus.journal.record import Record
+from mesh_bus.memos import attachments
 from mesh_bus.routing.decision import Route
 
 CORRECTION = "correction"  # the type of a memo that is also a lesson, if it comes from the coordinator's inbox
@@ -35,14 +37,19 @@ class _Plan:
     delays: list[str] = field(default_factory=list)  # why other recipients have to wait
 
 
-def deliver(bus: Bus, routed: Routed) -> None:
+def deliver(bus: Bus, routed: Routed) -> list[str]:
+    """Returns the ids that the memo now has: one for each recipient that was served, and its own last."""
+    copies: list[str] = []
     try:
-        _deliver(bus, routed)
+        _deliver(bus, routed, copies)
     except OSError as error:  # one memo that cannot be filed stops no other
         transitions.postpone_filing(bus, routed.record, error)
+    except Damaged as error:  # the audit's copy of an attachment
+        transitions.add_hold(bus, routed.record, holds.unreadable(str(error)))
+    return [*copies, routed.record.id]
 
 
-def _deliver(bus: Bus, routed: Routed) -> None:
+def _deliver(bus: Bus, routed: Routed, copies: list[str]) -> None:
     record, decision = routed.record, routed.decision
     if not decision.routes and not decision.holds:
         archive.archive(bus, record, events.Rejected(reason=decision.reason))
@@ -56,7 +63,9 @@ def _deliver(bus: Bus, routed: Routed) -> None:
     last = _take_last(bus, record, plan)
     for ready in plan.ready:
         if not _lies_in_inbox_of(bus, record, ready.route):
-            _serve(bus, _copy_for(bus, record, ready.route), routed, ready)
+            copy = _copy_for(bus, record, ready.route)
+            copies.append(copy.id)
+            _serve(bus, copy, routed, ready)
     if last:
         _serve(bus, record, routed, last)
     elif plan.held or plan.delays:
@@ -78,10 +87,13 @@ def _prepare(bus: Bus, routed: Routed, route: Route, routes: list[Route], plan: 
         plan.delays.append(bus.trouble(route.node))
     elif len(data) > bus.byte_limit(route.node):
         plan.held |= Holds.of(holds.size(len(data), bus.byte_limit(route.node), route.node))
+    elif excess := _excess(bus, record, route.node):
+        plan.held |= Holds.of(holds.size_of_attachments(route.node, excess))
     elif is_remote:
         plan.ready.append(_Ready(route))
     elif not is_there and duplicates.was_carried_by_hand(bus, record, data, route.node):
-        if not any(_lies_in_inbox_of(bus, record, other) for other in routes):
+        is_one_of_the_copies = any(_lies_in_inbox_of(bus, record, other) for other in routes)
+        if not is_one_of_the_copies or duplicates.lacks_the_attachments(bus, record, route.node):
             plan.held |= Holds.of(holds.duplicate(route.node, record.name))
     else:
         try:
@@ -90,11 +102,17 @@ def _prepare(bus: Bus, routed: Routed, route: Route, routes: list[Route], plan: 
             plan.delays.append(f"The memo folders of {route.node} cannot be written ({error.strerror}): mend that")
 
 
+def _excess(bus: Bus, record: Record, node: str) -> str:
+    listed = record.file.attachments
+    return attachments.excess(len(listed), sum(each["size"] for each in listed), bus.limits(node))
+
+
 def _stage(bus: Bus, routed: Routed, route: Route, *, is_only: bool) -> Staged:
     record, memos = routed.record, bus.memos_of(route.node)
     needs_work = not route.cc and not threads.only_answers(bus, record, routed.memo, route.node)
     to = moves.free_name(bus.store, f"{memos}/{'incoming' if needs_work else 'archive'}/{record.name}")
-    return moves.stage(bus.store, routed.data, to, f"{memos}/incoming", record, moving=is_only)
+    attached = bus.store.attached(record.file.attachments)
+    return moves.stage(bus.store, routed.data, to, f"{memos}/incoming", record, moving=is_only, attached=attached)
 
 
 def _take_last(bus: Bus, record: Record, plan: _Plan) -> _Ready | None:
@@ -132,6 +150,7 @@ def _copy_for(bus: Bus, record: Record, route: Route) -> Record:
         priority=record.headers.priority,
         sha=record.file.sha,
         original=record.file.original,
+        attachments=record.file.attachments or ABSENT,
         place=record.route.place,
         origin=record.route.origin,
         unasked=record.leash.unasked,
@@ -215,7 +234,8 @@ def _keep_waiting(bus: Bus, routed: Routed, routes: list[Route], plan: _Plan) ->
     left = [route.node for route in routes if route.node not in record.route.served]
     if plan.held and _is_misfiled(bus, record, routes):
         taken_out = events.TakenOut()
-        staged = moves.stage_in_inbox(bus.store, bus.config, record.name, routed.data, record)
+        attached = bus.store.attached(record.file.attachments)
+        staged = moves.stage_in_inbox(bus.store, bus.config, record.name, routed.data, attached, record)
         staged.promise(taken_out, record.id, replacing=record.file)
         bus.note(record, taken_out)
     why = f"{'; '.join(plan.delays)}."

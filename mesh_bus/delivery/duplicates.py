@@ -28,6 +28,12 @@ def was_carried_by_hand(bus: Bus, record: Record, data: bytes, node: str) -> boo
     return bus.ledger.has_finished(node, record.file.sha)
 
 
+def lacks_the_attachments(bus: Bus, record: Record, node: str) -> bool:
+    """Whether a person who carried a memo to a node has left its folder out."""
+    carried = (f"{bus.memos_of(node)}/{part}/{record.name}" for part in ("incoming", "archive"))
+    return bool(record.file.attachments) and not any(os.path.isdir(files.folder_of(path)) for path in carried)
+
+
 def why_it_may_be_a_copy(bus: Bus, record: Record, node: str) -> str:
     """Sync tools and file managers leave copies such as `pay (1).md`. Nothing if this memo is not like one."""
     is_named_as_a_copy = bool(_COPY.search(record.name))

@@ -1,20 +1,22 @@
 """Comparing a memo's file with the ledger. File events only say where to look; looking twice changes nothing."""
 
 import os
+import time
 from datetime import datetime
 
 from mesh_bus import disk
-from mesh_bus.delivery import archive, duplicates, post, receive, transitions
+from mesh_bus.delivery import archive, duplicates, post, receive, strays, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.folders import Folder
 from mesh_bus.delivery.receive import Unrouted
 from mesh_bus.delivery.tracked import Tracked
 from mesh_bus.errors import GitError, Unreadable
 from mesh_bus.journal import events, holds
-from mesh_bus.journal.line import ABSENT
+from mesh_bus.journal.line import ABSENT, Maybe
 from mesh_bus.journal.record import Record
-from mesh_bus.journal.store import sha_of
-from mesh_bus.memos import files
+from mesh_bus.journal.store import listed, sha_of
+from mesh_bus.memos import attachments, files
+from mesh_bus.memos.attachments import Attached
 from mesh_bus.memos.files import Incomplete
 from mesh_bus.memos.memo import parse
 from mesh_bus.routing.decision import Origin
@@ -36,17 +38,17 @@ class Intake:
         """For a command: read a file without waiting for a quiet moment, and route what it has."""
         post.forward(self.bus, self.read(path, at_once=True, again=again))
 
-    def read(self, path: str, *, at_once: bool, again: bool) -> Unrouted | None:
+    def read(self, path: str, *, at_once: bool, again: bool, look_beside: bool = True) -> Unrouted | None:
         """Bring the ledger up to date with one path. Returns its memo if that has to be routed.
 
-        Raises Incomplete to be called `again` in a moment.
+        Raises Incomplete to be called `again` in a moment. For `look_beside`, see `Bus.has_read`.
         """
         bus = self.bus
         folder, record = bus.folder_of(path), bus.ledger.by_path.get(path)
         if not folder or path in self._moving:
             return None
         stamp = files.stamp(path)
-        if not (stamp or record) or (record and record.has_read(stamp)):
+        if not (stamp or record) or (record and bus.has_read(record, stamp, look_beside=look_beside)):
             return None
         if record and record.state == "running":  # the end of its session or its landing comes first
             raise Incomplete(files.QUIET, is_open=record.id in bus.totals.landings)
@@ -54,10 +56,10 @@ class Intake:
             return None
         filed = f"{folder.archive}/{os.path.basename(path)}"
         if record and record.file.stamp == files.stamp(filed):
-            self._archived_by_hand(record, filed)
+            self._archived_by_hand(record, filed, again=again)
             record = None  # a new memo may have taken its name
         if stamp:
-            return self._present(folder, path, stamp, record, at_once=at_once)
+            return self._present(folder, path, stamp, record, at_once=at_once, again=again)
         if record:
             self._vanished(folder, record, again=again)
         return None
@@ -65,7 +67,7 @@ class Intake:
     # A file is there.
 
     def _present(
-        self, folder: Folder, path: str, stamp: str, record: Record | None, *, at_once: bool
+        self, folder: Folder, path: str, stamp: str, record: Record | None, *, at_once: bool, again: bool
     ) -> Unrouted | None:
         bus, node = self.bus, folder.origin.node
         if node and self._tracked.get(node) is None:
@@ -77,9 +79,11 @@ class Intake:
             content = error
         sha = sha_of(content) if isinstance(content, bytes) else ""
         record = record or self._renamed_from(stamp, sha)
+        attached = self._attached(folder, path, content, record, again=again)
+        is_unchanged = bool(record and record.file.sha == sha and _are_its_own(record, attached))
         if record and record.away:
-            if record.file.sha == sha:
-                bus.note(record, events.Found(path=path, stamp=stamp))
+            if is_unchanged:
+                bus.note(record, events.Found(path=path, stamp=stamp, folder_stamp=_new_stamp(record, attached)))
                 return None
             # The link's server may have the memo as it was, so an edit makes a new memo.
             bus.note(record, events.Superseded(name=record.name, path="", stamp=""))
@@ -88,14 +92,43 @@ class Intake:
         if record is None:
             unasked = self._why_never_unasked(folder, path, sha) or ABSENT
             received = events.Received(place=folder.origin.place, origin=node, path=path, stamp=stamp, unasked=unasked)
-            return receive.new(bus, receive.new_id(), received, content)
-        if sha and sha == record.file.sha:
-            return self._same_bytes(folder, record, path, stamp)
-        is_same_file = (record.file.path, record.file.stamp) == (path, stamp)
-        if not sha and is_same_file and holds.unreadable in record.holds:
+            return receive.new(bus, receive.new_id(), received, content, attached)
+        if sha and is_unchanged:
+            return self._same_bytes(folder, record, path, stamp, attached)
+        is_same_file = (record.file.path, record.file.stamp, record.file.folder_stamp) == (path, stamp, attached.stamp)
+        if (not sha or attached.fault) and is_same_file and holds.unreadable in record.holds:
             return None
         unasked = record.leash.unasked or self._why_never_unasked(folder, path, "")
-        return receive.edit(bus, record, events.Edited(path=path, stamp=stamp, unasked=unasked), content)
+        return receive.edit(bus, record, events.Edited(path=path, stamp=stamp, unasked=unasked), content, attached)
+
+    def _attached(
+        self, folder: Folder, path: str, content: bytes | Unreadable, record: Record | None, *, again: bool
+    ) -> Attached:
+        """The attachments of the memo at a path. A person moves the two one after the other, so each gets a moment."""
+        quiet = attachments.QUIET
+        if record and self._reunite(record, path, again=again):
+            quiet = 0
+        if isinstance(content, Unreadable):
+            return Attached(stamp=attachments.stamp(path))
+        attached = attachments.beside(path, self.bus.limits(folder.origin.node), quiet=quiet)
+        if attached.stamp:
+            return attached
+        if record and record.file.folder_stamp and not again:
+            raise Incomplete(attachments.QUIET)
+        if not record and os.fsencode(os.path.basename(files.folder_of(path))) in content:  # it names its folder
+            wait = strays.LATE - abs(time.time() - os.lstat(path).st_ctime)
+            if wait > 0:
+                raise Incomplete(min(wait, attachments.QUIET))
+        return attached
+
+    def _reunite(self, record: Record, path: str, *, again: bool) -> bool:
+        """Returns whether a memo that is now at `path` had left its folder behind."""
+        if not strays.was_left_behind(self.bus, record, path):
+            return False
+        if not again:
+            raise Incomplete(files.QUIET)
+        strays.bring_along(self.bus, record, path)
+        return True
 
     def _renamed_from(self, stamp: str, sha: str) -> Record | None:
         record = self.bus.ledger.by_stamp.get(stamp)
@@ -105,9 +138,10 @@ class Intake:
             raise Incomplete(files.QUIET)
         return record
 
-    def _same_bytes(self, folder: Folder, record: Record, path: str, stamp: str) -> Unrouted | None:
+    def _same_bytes(self, folder: Folder, record: Record, path: str, stamp: str, attached: Attached) -> Unrouted | None:
         """A memo was touched, renamed, put back, or carried by hand to another folder."""
         found = (events.Found if path == record.file.path else events.Renamed)(path=path, stamp=stamp)
+        found.folder_stamp = _new_stamp(record, attached)
         if os.path.dirname(record.file.path) != folder.path:
             found.place, found.origin = folder.origin.place, folder.origin.node
             found.approval, found.lifted = None, []
@@ -129,6 +163,9 @@ class Intake:
             return f"A pull or a checkout may have brought it, and git could not tell ({one_line(str(tracked))})"
         if tracked and f"memos/{place}/{os.path.basename(path)}" in tracked:
             return "Git tracks it, so a pull or a checkout may have brought it"
+        below = f"memos/{place}/{os.path.basename(files.folder_of(path))}/"
+        if tracked and any(each.startswith(below) for each in tracked):
+            return "Git tracks its attachments, so a pull or a checkout may have brought them"
         return ""
 
     # A memo's file is gone.
@@ -138,7 +175,7 @@ class Intake:
         if not again and not was_missing:
             raise Incomplete(files.QUIET)  # editors save by taking the file away for an instant
         if filed := self._in_archive(folder, record):
-            self._archived_by_hand(record, filed)
+            self._archived_by_hand(record, filed, again=True)
         elif not was_missing:
             transitions.miss(self.bus, record, holds.missing(record.id, record.file.path))
 
@@ -150,6 +187,8 @@ class Intake:
         arrived = datetime.fromisoformat(record.since).timestamp() - _CLOCK_SLACK
         for entry in self._archives[folder.archive]:
             if stem not in entry.name and entry.inode() != inode:
+                continue
+            if f"{files.FOLDER}/" in entry.path.removeprefix(folder.archive):  # an attachment is no memo
                 continue
             if files.stamp(entry.path) == record.file.stamp:
                 return entry.path
@@ -167,7 +206,8 @@ class Intake:
         except Unreadable:
             return None
 
-    def _archived_by_hand(self, record: Record, path: str) -> None:
+    def _archived_by_hand(self, record: Record, path: str, *, again: bool) -> None:
+        self._reunite(record, path, again=again)
         data = self._bytes_of(record, path)
         closing: archive.Closing
         if os.path.basename(os.path.dirname(path)) == "rejected":
@@ -180,6 +220,27 @@ class Intake:
         if data:
             closing.sha = self.bus.store.keep(data)
         archive.close(self.bus, record, closing)
+
+
+def _are_its_own(record: Record, attached: Attached) -> bool:
+    return not attached.fault and listed(attached.files) == record.file.attachments
+
+
+def _new_stamp(record: Record, attached: Attached) -> Maybe[str]:
+    return ABSENT if attached.stamp == record.file.folder_stamp else attached.stamp
+
+
+def attachments_are_unchanged(bus: Bus, record: Record) -> bool:
+    """Whether a memo has the attachments that the journal lists. Touching them does not count, and is noted."""
+    if bus.folder_is_as_journalled(record):
+        return True
+    try:
+        attached = attachments.beside(record.file.path, bus.limits(record.node))
+    except Incomplete:
+        return False
+    if is_unchanged := _are_its_own(record, attached):
+        bus.note(record, events.Found(folder_stamp=attached.stamp))
+    return is_unchanged
 
 
 def _subject(data: bytes) -> str | None:

@@ -13,13 +13,16 @@ from typing import NamedTuple
 
 from mesh_bus import disk
 from mesh_bus.config.load import Config
-from mesh_bus.delivery import folders
+from mesh_bus.delivery import folder_moves, folders
+from mesh_bus.delivery.folder_moves import StagedFolder
 from mesh_bus.journal import events
 from mesh_bus.journal.record import File, Record
 from mesh_bus.journal.store import Store
 from mesh_bus.journal.values import Move
 from mesh_bus.memos import files
+from mesh_bus.memos.attachments import NO_FILES, Files
 from mesh_bus.sandbox import protected
+from mesh_bus.sandbox.nofollow import remove_tree
 
 
 class Staged(NamedTuple):
@@ -27,20 +30,28 @@ class Staged(NamedTuple):
     stamp: str
     to: str
     linked: str = ""  # the sha of its bytes, if it is only a second name for the file that it replaces
+    folder: StagedFolder | None = None  # with its attachments
 
     def promise(self, event: events.WithFile, memo: str, replacing: "File | Stamped | None" = None) -> None:
-        """Have a journal line make this the file of a memo, in place of the file that it is `replacing`, if any."""
+        """Have a journal line make this the file of a memo, in place of the file that it is `replacing`, if any.
+
+        The folder of that file goes too.
+        """
         move = Move(memo=memo, part=self.part, to=self.to)
         if replacing and replacing.path:
             move["remove"], move["stamp"] = replacing.path, replacing.stamp
         if self.linked:
             move["linked"] = self.linked
+        old_folder = (replacing.path, replacing.folder_stamp) if replacing else ()
+        if work := folder_moves.replacing(self.folder, *old_folder):
+            move["files"], event.folder_stamp = work, self.folder.stamp if self.folder else ""
         event.path, event.stamp, event.move = self.to, self.stamp, move
 
 
 class Stamped(NamedTuple):
     path: str
     stamp: str
+    folder_stamp: str = ""
 
 
 def free_name(store: Store, wanted: str) -> str:
@@ -55,7 +66,14 @@ def free_name(store: Store, wanted: str) -> str:
 
 
 def stage(
-    store: Store, data: bytes, to: str, beside: str, source: Record | None = None, *, moving: bool = False
+    store: Store,
+    data: bytes,
+    to: str,
+    beside: str,
+    source: Record | None = None,
+    *,
+    moving: bool = False,
+    attached: Files = NO_FILES,
 ) -> Staged:
     """Write the bytes for the path `to`. They wait by the watched folder `beside`, where litter is swept up.
 
@@ -64,30 +82,34 @@ def stage(
     """
     for folder in {beside, os.path.dirname(to)}:
         folders.make(folder)
-    part = f"{folders.scratch(beside)}/{files.SCRATCH}{os.urandom(6).hex()}.part"
+    its_folder = folder_moves.stage(store, attached, beside, source.file.path if source else "")
+    part = files.scratch_name(folders.scratch(beside))
     if source and moving and files.link(source.file.path, source.file.stamp, part):
-        staged = Staged(part, source.file.stamp, to, source.file.sha)
+        staged = Staged(part, source.file.stamp, to, source.file.sha, its_folder)
     else:
         disk.write(part, data)
         with suppress(OSError):
             if source:
                 shutil.copymode(source.file.path, part)
-        staged = Staged(part, files.stamp(part) or "", to)
+        staged = Staged(part, files.stamp(part) or "", to, folder=its_folder)
     store.rely_on(part)
     return staged
 
 
-def stage_in_inbox(store: Store, config: Config, name: str, data: bytes, source: Record | None = None) -> Staged:
+def stage_in_inbox(
+    store: Store, config: Config, name: str, data: bytes, attached: Files, source: Record | None = None
+) -> Staged:
     """The same for a new file in the coordinator's inbox."""
     inbox = str(config.inbox)
     folders.make(inbox, config.home.root)
-    return stage(store, data, free_name(store, f"{inbox}/{name}"), inbox, source)
+    return stage(store, data, free_name(store, f"{inbox}/{name}"), inbox, source, attached=attached)
 
 
 def rewrite(store: Store, record: Record, data: bytes, event: "events.Progress | events.ChangeLost") -> None:
-    """Have a journal line give a memo's file new bytes."""
+    """Have a journal line give a memo's file new bytes. Its attachments stay as they are."""
     path = record.file.path
-    stage(store, data, path, os.path.dirname(path), record).promise(event, record.id, replacing=record.file)
+    staged = stage(store, data, path, os.path.dirname(path), record)
+    staged.promise(event, record.id, replacing=Stamped(path, record.file.stamp))
     event.sha = store.keep(data)
 
 
@@ -112,7 +134,7 @@ def finish(store: Store) -> None:
 
 def _finish(store: Store, move: Move, spent: list[str]) -> set[str]:
     """Returns the folders that it changed, and adds to `spent` the files that are no longer needed."""
-    part = move.get("part")
+    part, memo_stays = move.get("part"), False
     if "remove" in move:
         scratch = folders.scratch(os.path.dirname(move["remove"]))
         claimed = f"{scratch}/{files.SCRATCH}{move['memo']}-{move['stamp']}.old"
@@ -121,14 +143,22 @@ def _finish(store: Store, move: Move, spent: list[str]) -> set[str]:
                 spent.append(claimed)
             else:
                 part = claimed
-        elif part and "linked" in move and os.path.lexists(part):
-            # The source was edited or taken elsewhere meanwhile, and what is delivered must be what was routed.
-            disk.replace(Path(part), store.copy(move["linked"]), durable=True)
-    if part and (got := files.publish(part, move["to"])) != move["to"]:
+        else:
+            memo_stays = "files" in move and os.path.lexists(move["remove"])
+            if part and "linked" in move and os.path.lexists(part):
+                # The source was edited or taken elsewhere meanwhile, and what is delivered must be what was routed.
+                disk.replace(Path(part), store.copy(move["linked"]), durable=True)
+    to = move.get("to", "")
+    if "files" in move:
+        to = folder_moves.finish(move, memo_stays=memo_stays, has_memo=bool(part))
+    if part and (got := files.publish(part, to)) != move["to"]:
+        if "files" in move and got != to:
+            folder_moves.follow(to, got)
         record = store.ledger.get(move["memo"])
         if record.file.path == move["to"]:
             store.record(events.Renamed(path=got), record.id, record.node)
-    return {os.path.dirname(path) for path in (move.get("remove"), move.get("to")) if path}
+    paths = move.get("remove"), move.get("to"), move.get("files", {}).get("remove")
+    return {os.path.dirname(path) for path in paths if path}
 
 
 def _discard(path: str) -> None:
@@ -139,7 +169,16 @@ def _discard(path: str) -> None:
 def sweep(store: Store, watched: Iterable[str]) -> None:
     """Delete what was staged for a journal line that a crash prevented."""
     promised = {move.get("part") for move in store.ledger.totals.moves}
+    promised |= {move["files"].get("part") for move in store.ledger.totals.moves if "files" in move}
     for folder in {folders.scratch(path) for path in watched if os.path.isdir(path)}:
         for name in folders.names_in(folder):
             if name.startswith(files.SCRATCH) and name.endswith(".part") and f"{folder}/{name}" not in promised:
-                os.unlink(f"{folder}/{name}")
+                _sweep_up(Path(folder, name))
+
+
+def _sweep_up(litter: Path) -> None:
+    if litter.is_symlink() or not litter.is_dir():
+        litter.unlink()
+        return
+    with suppress(OSError):  # another user's files may be in it, and that must not stop the scan
+        remove_tree(litter)

@@ -13,6 +13,7 @@ from mesh_bus.journal import events, holds
 from mesh_bus.journal.holds import Holds
 from mesh_bus.journal.line import ABSENT, Maybe
 from mesh_bus.journal.record import Record
+from mesh_bus.memos.attachments import NOTHING, Attached
 from mesh_bus.memos.memo import Memo, parse
 from mesh_bus.routing.decision import Origin
 from mesh_bus.sessions.secrets import scrub
@@ -29,9 +30,11 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
-def new(bus: Bus, memo_id: str, received: events.Received, content: bytes | Unreadable) -> Unrouted | None:
+def new(
+    bus: Bus, memo_id: str, received: events.Received, content: bytes | Unreadable, attached: Attached = NOTHING
+) -> Unrouted | None:
     """`received` says where the memo was found. None: it cannot be read, and is held."""
-    memo = _describe(bus, received, content, blank=ABSENT)
+    memo = _describe(bus, received, content, attached, blank=ABSENT)
     bus.store.record(received, memo_id)
     record = bus.ledger.open[memo_id]
     if isinstance(memo, Unreadable):
@@ -41,11 +44,15 @@ def new(bus: Bus, memo_id: str, received: events.Received, content: bytes | Unre
     return Unrouted(record, memo, content)
 
 
-def edit(bus: Bus, record: Record, edited: events.Edited, content: bytes | Unreadable) -> Unrouted | None:
-    """Somebody changed a memo's file. The memo keeps its id, and loses its approval."""
+def edit(
+    bus: Bus, record: Record, edited: events.Edited, content: bytes | Unreadable, attached: Attached
+) -> Unrouted | None:
+    """Somebody changed a memo's file or its attachments. The memo keeps its id, and loses its approval."""
     before = record.headers
     edited.type = edited.author = edited.address = edited.subject = edited.priority = ""
-    memo = _describe(bus, edited, content, blank="")
+    if record.file.folder_stamp or record.file.attachments:
+        edited.attachments, edited.folder_stamp = [], attached.stamp
+    memo = _describe(bus, edited, content, attached, blank="")
     if isinstance(memo, Unreadable):
         transitions.edit(bus, record, edited, Holds.of(holds.unreadable(str(memo))))
         return None
@@ -76,12 +83,21 @@ def again(bus: Bus, record: Record) -> Unrouted | None:
         return None
 
 
-def _describe(bus: Bus, event: events.WithHeaders, content: bytes | Unreadable, blank: Maybe[str]) -> Memo | Unreadable:
+def _describe(
+    bus: Bus, event: events.Received | events.Edited, content: bytes | Unreadable, attached: Attached, blank: Maybe[str]
+) -> Memo | Unreadable:
     """Copy the bytes to the audit, and give the event their sha and headers. `blank` stands for a missing header."""
+    if attached.stamp:
+        event.folder_stamp = attached.stamp
     if isinstance(content, Unreadable):
         event.sha = ""
         return content
-    event.sha = event.original = bus.store.keep(content)
+    if attached.fault:  # the memo counts as unread, so that each scan sees whether that is mended
+        event.sha = ""
+    else:
+        event.sha = event.original = bus.store.keep(content)
+    if attached.files:
+        event.attachments = bus.store.keep_attached(attached.files)
     try:
         memo = parse(content)
     except Unreadable as error:
@@ -95,4 +111,4 @@ def _describe(bus: Bus, event: events.WithHeaders, content: bytes | Unreadable, 
     event.address = shown(", ".join(memo.to))
     event.subject = shown(memo.subject)
     event.priority = shown(memo.priority)
-    return memo
+    return Unreadable(attached.fault) if attached.fault else memo

@@ -5,6 +5,7 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import Unreadable
 from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
+from mesh_bus.memos.files import FOLDER
 from mesh_bus.memos.memo import Memo, parse
 from mesh_bus.routing.decision import Decision
 from mesh_bus.sessions.secrets import scrub
@@ -51,8 +52,23 @@ def only_answers(bus: Bus, reply: Record, memo: Memo, node: str) -> bool:
 
 
 def answer(bus: Bus, reply: Record, memo: Memo) -> None:
+    attached = f", with attachments in {shown_at(reply)}/" if reply.file.attachments else ""
     for asked in _answered(bus, reply, reply.sender, reply.node):
-        _resume(bus, asked, f'{reply.sender} replied to your memo "{asked.headers.subject}":\n{memo.text}')
+        _resume(bus, asked, f'{reply.sender} replied to your memo "{asked.headers.subject}"{attached}:\n{memo.text}')
+
+
+def shown_at(reply: Record) -> str:
+    """Where the work that waited for a reply finds the reply's attachments."""
+    return f"memos/incoming/reply-{reply.id}{FOLDER}"
+
+
+def replies_with_attachments(bus: Bus, record: Record) -> list[Record]:
+    """Those from the nodes that a memo's work has waited for."""
+    thread = bus.ledger.thread(record.thread) if record.progress.sessions else []
+    asked = {other.node for other in thread if other.replies.waiter == record.id}
+    later = (other for other in thread if other.first > record.first and other.route.delivered)
+    replies = (other for other in later if other.node == record.node and other.sender in asked)
+    return [reply for reply in replies if reply.file.attachments and reply.state != "rejected"]
 
 
 def await_too(bus: Bus, record: Record, copy: str) -> None:

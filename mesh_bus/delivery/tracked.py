@@ -3,7 +3,7 @@
 Git is asked before a transaction, and its answers are handed to the `Intake`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import GitError
@@ -14,15 +14,16 @@ from mesh_bus.memos import files
 Tracked = Mapping[str, frozenset[str] | GitError | None]
 
 
-def nodes_to_ask(bus: Bus, paths: Iterable[str]) -> list[str]:
-    """The nodes in which any of these files is new or has changed."""
+def nodes_to_ask(bus: Bus, paths: Iterable[str], beside: Container[str] | None = None) -> list[str]:
+    """The nodes in which any of these files is new or has changed. Only those in `beside` can have a new folder."""
     nodes: dict[str, None] = {}
     for path in paths:
         folder = bus.folder_of(path)
         node = folder.origin.node if folder else None
         if node and node not in nodes:
             record, stamp = bus.ledger.by_path.get(path), files.stamp(path)
-            if stamp and not (record and record.has_read(stamp)):
+            look_beside = beside is None or path in beside
+            if stamp and not (record and bus.has_read(record, stamp, look_beside=look_beside)):
                 nodes[node] = None
     return list(nodes)
 

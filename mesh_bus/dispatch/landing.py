@@ -29,7 +29,8 @@ from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
 from mesh_bus.journal.totals import NO_AGENT
 from mesh_bus.journal.values import Commit
-from mesh_bus.nodes.leaks import without_secrets
+from mesh_bus.memos.files import folder_of
+from mesh_bus.nodes.leaks import is_secret_file, without_secrets
 from mesh_bus.nodes.progress import Progress
 from mesh_bus.sessions import checks, rule_changes
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
@@ -139,7 +140,9 @@ def _passes_checks(bus: Bus, record: Record, node: Node, change: Change, stop: t
         return True
     if stop is None:
         return False
-    failure = checks.failed_check(config, node, change, bus.home.checks_marker(record.id), stop)
+    sessions = record.progress.sessions if record.file.attachments else ()
+    memos = bus.home.session(sessions[-1]) / "memos" if sessions else None  # a check may read the attachments
+    failure = checks.failed_check(config, node, change, bus.home.checks_marker(record.id), stop, memos=memos)
     if stop.is_set():
         return False
     if failure:
@@ -298,12 +301,19 @@ def _landed(bus: Bus, record: Record, landing: Landing) -> None:
     archive.archive(bus, record, archived)
     owed = Commit(
         files={},
-        memo_paths=[os.path.relpath(path, root) for path in (inbox_path, record.file.path)],
+        memo_paths=[os.path.relpath(path, root) for path in _memo_paths(record, inbox_path)],
         message=f"Memo: {title(record)}\n\nMesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n",
         landing=landing.number,
         said=said,
     )
     bus.note(record, events.Landed(commit=owed, landed=landing.number, landed_in=node, undone=False))
+
+
+def _memo_paths(record: Record, inbox_path: str) -> list[str]:
+    """Where an archived memo and its attachments were, and where they are. Secret files are never committed."""
+    names = [each["name"] for each in record.file.attachments]
+    paths = [inbox_path, record.file.path, *(f"{folder_of(inbox_path)}/{name}" for name in names)]
+    return paths + [f"{folder_of(record.file.path)}/{name}" for name in names if not is_secret_file(name)]
 
 
 def _undone(bus: Bus, record: Record, landing: Landing) -> None:

@@ -59,7 +59,9 @@ def _commit(bus: Bus, node: Node, memo: str, due: Commit) -> tuple[str | None, s
     """Returns the commit, if one was made, and the memo's reason, if it is that of a landing."""
     change = open_change(bus.config, node, bus.home.change(memo))
     # A newer memo may have taken its name in the inbox.
-    paths = [path for path in due["memo_paths"] if "/incoming/" not in path or not (node.path / path).exists()]
+    paths = [
+        path for path in due["memo_paths"] if not (path.startswith("memos/incoming/") and (node.path / path).exists())
+    ]
     paths += (path for path in in_place.untouched(change, due["files"]) if not is_secret_file(path))
     if "landing" not in due:
         repo = find_repo(node.path, change.hidden)

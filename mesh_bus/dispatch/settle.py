@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mesh_bus.delivery import moves, post, receive, transitions
+from mesh_bus.delivery import intake, moves, post, receive, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.dispatch import outages
 from mesh_bus.errors import Damaged, MeshError, Unreadable
@@ -12,6 +12,7 @@ from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
 from mesh_bus.journal.values import Unsent
 from mesh_bus.memos import files
+from mesh_bus.memos.attachments import Attached
 from mesh_bus.memos.memo import parse
 from mesh_bus.sandbox.processes import end_sessions
 from mesh_bus.sessions.assignment import Ending, Outcome
@@ -98,6 +99,9 @@ def _ended(bus: Bus, record: Record, session: str, outcome: Outcome, edited: byt
         ended.session_sha = bus.store.keep(edited)
     if outcome.outgoing is not None:
         ended.unsent = [Unsent(name=name, sha=bus.store.keep(memo)) for name, memo in outcome.outgoing.items()]
+        for unsent in ended.unsent:
+            if attached := outcome.attached.get(unsent["name"]):
+                unsent["attachments"] = bus.store.keep_attached(attached)
     if aside := outcome.aside:
         ended.aside, ended.prefix, ended.branch = aside.exists, aside.prefix, aside.branch
         ended.changed = aside.files[:_NAMED]
@@ -120,7 +124,7 @@ def _file_is_unchanged(bus: Bus, record: Record) -> bool:
         data, stamp = files.read(record.file.path, files.size_in(record.file.stamp))
     except (Unreadable, files.Incomplete):
         return False
-    if sha_of(data) != record.file.sha:
+    if sha_of(data) != record.file.sha or not intake.attachments_are_unchanged(bus, record):
         return False
     if stamp != record.file.stamp:
         bus.note(record, events.Found(stamp=stamp))
@@ -171,10 +175,11 @@ def send(bus: Bus, record: Record, node: str, awaited: str = "") -> None:
     while record.progress.unsent:
         memo, *rest = record.progress.unsent
         sent, data = receive.new_id(), bus.store.copy(memo["sha"])
-        received = post.stage_from_node(bus, node, sent, memo["name"], data)
+        attached = bus.store.attached(memo.get("attachments", ()))
+        received = post.stage_from_node(bus, node, sent, memo["name"], data, attached)
         received.thread, awaits = record.thread, list(record.replies.awaits)
         if memo["name"] == awaited:
             received.waiter = record.id
             awaits.append(sent)
         bus.store.record(events.Sent(memo_sent=sent, unsent=rest, awaits=awaits), record.id, node)
-        post.forward(bus, receive.new(bus, sent, received, data))
+        post.forward(bus, receive.new(bus, sent, received, data, Attached(attached)))

@@ -1,9 +1,10 @@
 """Starting a session: the last look at the leash, what the session is given, and its line in the journal."""
 
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import partial
 
-from mesh_bus.delivery import losses, transitions
+from mesh_bus.delivery import losses, threads, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.receive import new_id
 from mesh_bus.dispatch import oversight
@@ -13,6 +14,8 @@ from mesh_bus.journal import holds
 from mesh_bus.journal.holds import Holds
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.totals import NO_AGENT
+from mesh_bus.journal.values import Attachment
+from mesh_bus.memos.files import folder_of
 from mesh_bus.memos.memo import parse
 from mesh_bus.routing.contracts import parameters_of
 from mesh_bus.routing.decision import Crossings
@@ -44,6 +47,13 @@ def _assignment(bus: Bus, record: Record, node: str, agent: str) -> Assignment:
     store, crossings = bus.store, bus.crossings(record)
     original = parse(store.copy(record.file.original))  # a session cannot change its own parameters
     typed = parameters_of(original, bus.config.mesh.types)
+    incoming = {f"memos/incoming/{folder_of(record.name)}": record.file.attachments}
+    incoming |= {
+        threads.shown_at(reply): reply.file.attachments for reply in threads.replies_with_attachments(bus, record)
+    }
+    outgoing = {
+        f"memos/outgoing/{folder_of(memo['name'])}": memo.get("attachments", []) for memo in record.progress.unsent
+    }
     return Assignment(
         session=new_id(),
         memo=record.id,
@@ -66,7 +76,14 @@ def _assignment(bus: Bus, record: Record, node: str, agent: str) -> Assignment:
         router=bus.router,
         crossings=crossings,
         propose=partial(oversight.propose, bus, record.route.about),
+        attachments=_by_path(bus, incoming),
+        unsent_attachments=_by_path(bus, outgoing),
     )
+
+
+def _by_path(bus: Bus, folders: Mapping[str, Sequence[Attachment]]) -> dict[str, bytes]:
+    attached = {folder: bus.store.attached(listed) for folder, listed in folders.items()}
+    return {f"{folder}/{name}": data for folder, files in attached.items() for name, data in files.items()}
 
 
 def _earlier_memos(bus: Bus, record: Record, node: str, crossings: Crossings) -> list[Earlier]:

@@ -13,6 +13,7 @@ from mesh_bus.journal.line import ABSENT, KINDS, Maybe
 from mesh_bus.journal.line import Event as Event
 from mesh_bus.journal.values import (
     Approval,
+    Attachment,
     Auto,
     Call,
     Commit,
@@ -52,6 +53,7 @@ class WithState(WithReason):
 class WithFile(Event):
     path: Maybe[str] = ABSENT
     stamp: Maybe[str] = ABSENT
+    folder_stamp: Maybe[str] = ABSENT
     move: Maybe[Move] = ABSENT
 
 
@@ -59,7 +61,11 @@ class WithCopy(Event):
     sha: Maybe[str] = ABSENT
 
 
-class WithHeaders(WithCopy):
+class WithAttachments(Event):
+    attachments: Maybe[Sequence[Attachment]] = ABSENT
+
+
+class WithHeaders(WithCopy, WithAttachments):
     original: Maybe[str] = ABSENT
     author: Maybe[str] = ABSENT
     address: Maybe[str] = ABSENT
@@ -151,7 +157,7 @@ class Received(WithFile, WithHeaders, WithPlace, WithSender, WithThread, WithLea
 
 
 class Edited(WithState, WithFile, WithHeaders, WithLeash, name="edited"):
-    """Somebody changed the memo's file, which voids its approval."""
+    """Somebody changed the memo's file or its attachments, which voids its approval."""
 
     granted: Maybe[bool] = ABSENT
     finished: Maybe[str] = ABSENT
@@ -168,6 +174,10 @@ class Renamed(Found, name="renamed"):
 
 class Relocated(WithState, WithFile, name="relocated"):
     """The memo's node, or the home, has moved to another path."""
+
+
+class FolderMoved(WithFile, WithAttachments, name="folder_moved"):
+    """A folder of attachments that was left behind, or came late, is put beside the memo."""
 
 
 class Moved(Event, name="moved", bookkeeping=True):
@@ -346,7 +356,7 @@ class Rejected(Closed, WithRoute, WithPerson, name="rejected"):
     """The memo was closed without being done."""
 
 
-class Reopened(WithState, WithFile, WithCopy, WithLeash, WithPerson, name="reopened"):
+class Reopened(WithState, WithFile, WithCopy, WithAttachments, WithLeash, WithPerson, name="reopened"):
     """The operator brought the memo back, or lifted the hold that its session ended in."""
 
     original: Maybe[str] = ABSENT

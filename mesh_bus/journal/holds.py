@@ -207,8 +207,13 @@ def sender(node: str, doubt: str, recipient: str) -> str:
 
 @kind("route", "mending")
 def size(length: int, most: int, node: str) -> str:
-    """It is larger than its recipient's `memo_bytes`."""
+    """It is over its recipient's `memo_bytes`, `attachments_mb` or `attachments_per_memo`."""
     return f"It has {length:,} bytes and memo_bytes is {most:,} for {node}: shorten it or raise that"
+
+
+@size.also
+def size_of_attachments(node: str, excess: str) -> str:
+    return f"For {node}, its attachments {excess}"
 
 
 @kind("route", "approval")

@@ -11,7 +11,8 @@ from mesh_bus.journal.record import Record
 from mesh_bus.journal.totals import Totals
 from mesh_bus.journal.values import CLOSED
 
-_ASKED = ("state", "holds", "sha", "question", "detail")  # a change of one of these is a new request to the operator
+# A change of one of these is a new request to the operator.
+_ASKED = ("state", "holds", "sha", "attachments", "question", "detail")
 
 
 class Ledger:

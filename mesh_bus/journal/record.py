@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from mesh_bus.journal import holds
 from mesh_bus.journal.holds import Holds
-from mesh_bus.journal.values import Approval, Call, DraftFile, Leg, Place, State, Unsent
+from mesh_bus.journal.values import Approval, Attachment, Call, DraftFile, Leg, Place, State, Unsent
 
 T = TypeVar("T")
 
@@ -24,6 +24,8 @@ class File:
     sha: str = ""  # of its bytes, which are in the audit; empty while it cannot be read
     original: str = ""  # the same, before any session wrote to it
     as_sent: str = ""  # the same, when it was delivered: all that its sender is known to have seen
+    attachments: Sequence[Attachment] = []
+    folder_stamp: str = ""  # of the folder that has them; empty if there is none
 
 
 class Headers:

@@ -11,7 +11,7 @@ from mesh_bus.git.run import git
 from mesh_bus.journal import chain, commits
 from mesh_bus.journal.chain import START
 from mesh_bus.journal.commits import Commit
-from mesh_bus.journal.store import copy_name, sha_of
+from mesh_bus.journal.store import copy_name, is_copy
 
 _FULL = re.compile(r"journal-(\d{10})\.jsonl")
 
@@ -79,7 +79,8 @@ class Restoration:
     def restore_copy(self, sha: str, found: bytes | None) -> bool:
         """Put a memo's copy back, from the bytes of its file if they were `found`, else from git."""
         name = copy_name(sha)
-        data = found or next((data for data in self._copy_versions(name) if sha_of(data) == sha), None)
+        versions = self._copy_versions(name) if found is None else [found]
+        data = next((data for data in versions if is_copy(data, sha)), None)
         self._put(name, data)
         return data is not None
 

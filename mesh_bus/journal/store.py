@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +20,9 @@ from mesh_bus.journal.events import Event
 from mesh_bus.journal.index import Index
 from mesh_bus.journal.ledger import Ledger
 from mesh_bus.journal.totals import Totals
+from mesh_bus.journal.values import Attachment
+
+_ATTACHED = ".attached"  # after a sha, says that the copy is of an attachment
 
 
 def sha_of(data: bytes) -> str:
@@ -28,16 +31,34 @@ def sha_of(data: bytes) -> str:
 
 def copy_name(sha: str) -> str:
     """Where in audit/ the bytes of a memo are. One flat folder would make every commit slow."""
+    if sha.endswith(_ATTACHED):  # not named .md, which git may have been told is text
+        return f"attachments/{sha[:2]}/{sha.removesuffix(_ATTACHED)}"
     return f"memos/{sha[:2]}/{sha}.md"
 
 
+def copy_of(attachment: Attachment) -> str:
+    """What stands for an attachment's copy wherever a sha stands for a memo's."""
+    return attachment["sha"] + _ATTACHED
+
+
+def is_copy(data: bytes, sha: str) -> bool:
+    return sha_of(data) == sha.removesuffix(_ATTACHED)
+
+
+def listed(attached: Mapping[str, bytes]) -> list[Attachment]:
+    return [Attachment(name=name, sha=sha_of(data), size=len(data)) for name, data in sorted(attached.items())]
+
+
 def copies_in(event: Event) -> list[str]:
-    """The memo copies that a journal line relies on."""
+    """The copies of memos and attachments that a journal line relies on."""
     shas = [event.sha] if isinstance(event, events.WithCopy) else []
     if isinstance(event, events.SessionEnded):
         shas.append(event.session_sha)
     if isinstance(event, events.SessionEnded | events.Sent):
-        shas += (memo["sha"] for memo in event.unsent or ())
+        for memo in event.unsent or ():
+            shas += (memo["sha"], *map(copy_of, memo.get("attachments", ())))
+    if isinstance(event, events.WithAttachments):
+        shas += map(copy_of, event.attachments or ())
     if isinstance(event, events.Restated):
         shas += (file["sha"] for file in event.draft or ())
     return [sha for sha in shas if sha]
@@ -50,11 +71,12 @@ def read_copy(home: Home, sha: str) -> bytes | None:
             data = file.read()
     except FileNotFoundError:
         return None
-    return data if sha_of(data) == sha else None
+    return data if is_copy(data, sha) else None
 
 
 def spoilt_copy(home: Home, sha: str) -> Damaged:
-    return chain.damaged(home.audit, f"{home.audit / copy_name(sha)}: this copy of a memo was altered or removed")
+    what = "an attachment" if sha.endswith(_ATTACHED) else "a memo"
+    return chain.damaged(home.audit, f"{home.audit / copy_name(sha)}: this copy of {what} was altered or removed")
 
 
 class _Open(threading.local):
@@ -160,17 +182,31 @@ class Store:
 
     def keep(self, data: bytes) -> str:
         """Put a copy of a memo in the audit."""
-        sha = sha_of(data)
+        self._keep(sha := sha_of(data), data)
+        return sha
+
+    def keep_attached(self, attached: Mapping[str, bytes]) -> list[Attachment]:
+        """The same for its attachments."""
+        for each in (kept := listed(attached)):
+            self._keep(copy_of(each), attached[each["name"]])
+        return kept
+
+    def attached(self, attachments: Iterable[Attachment]) -> dict[str, bytes]:
+        return {each["name"]: self.copy(copy_of(each)) for each in attachments}
+
+    def _keep(self, sha: str, data: bytes) -> None:
         path = f"{self.folder}/{copy_name(sha)}"
         if not os.path.exists(path):
-            if not os.path.isdir(folder := os.path.dirname(path)):
-                os.makedirs(folder)
+            try:
+                disk.write(path, data)
+            except FileNotFoundError:
+                os.makedirs(folder := os.path.dirname(path))
+                self.rely_on(os.path.dirname(folder))
                 self.rely_on(folder)
-            disk.write(path, data)
+                disk.write(path, data)
         elif self.intact(sha) is None:  # a crash cut it short
             disk.write(path, data)
         self.rely_on(path)
-        return sha
 
     def intact(self, sha: str) -> bytes | None:
         return read_copy(self.home, sha)

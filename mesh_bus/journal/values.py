@@ -20,11 +20,20 @@ class Approval(TypedDict):
     overrides: bool  # given while a person's own CLI was at work in the node
 
 
+class Attachment(TypedDict):
+    """A file that goes with a memo. Its bytes are in the audit."""
+
+    name: str  # its path below the memo's folder
+    sha: str
+    size: int
+
+
 class Unsent(TypedDict):
     """A memo that a session wrote and that has not left yet. Its bytes are in the audit."""
 
     name: str
     sha: str
+    attachments: NotRequired[list[Attachment]]
 
 
 class Call(TypedDict):
@@ -43,6 +52,15 @@ class DraftFile(TypedDict):
     replaces: str
 
 
+class FolderMove(TypedDict, total=False):
+    """The part of a move that concerns a memo's attachments. They end up beside the move's `to`."""
+
+    part: str  # a staged folder
+    remove: str  # a folder to take away, if it still has this `stamp`
+    stamp: str
+    inode: int  # in place of a stamp: the folder `remove` is moved as it is, if it still is this one
+
+
 class Move(TypedDict):
     """File work that the journal has promised. It can be repeated until the journal says that it is done."""
 
@@ -52,6 +70,7 @@ class Move(TypedDict):
     part: NotRequired[str]  # a staged file to give the name `to`; with none, the removed file gets it
     to: NotRequired[str]
     linked: NotRequired[str]  # the sha of `part`, if that is a hard link to `remove`
+    files: NotRequired[FolderMove]
 
 
 class Commit(TypedDict):

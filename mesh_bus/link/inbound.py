@@ -9,9 +9,10 @@ from mesh_bus.journal import events
 from mesh_bus.journal.line import ABSENT
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.values import CLOSED
-from mesh_bus.link import outbound, tracing
-from mesh_bus.link.wire import Missing, Parcel, Receipt, unpack
-from mesh_bus.memos import files
+from mesh_bus.link import outbound, pieces, tracing
+from mesh_bus.link.wire import Missing, Parcel, Piece, Receipt, unpack
+from mesh_bus.memos import attachments, files
+from mesh_bus.memos.attachments import Attached, Files
 from mesh_bus.sessions.secrets import scrub
 
 
@@ -33,8 +34,13 @@ def _take(bus: Bus, host: str, message: bytes) -> None:
         if known and known.away and known.link.host == host and known.state not in CLOSED:
             if head.seq > known.link.heard or head.replaces == known.link.heard:
                 _hear(bus, known, head)
+    elif isinstance(head, Piece):
+        if not known:
+            pieces.keep(bus.home, host, head, body)
+    elif not known and head.attachments:
+        _arrive_with_attachments(bus, host, head, body)
     elif not known:
-        _arrive(bus, host, head, body)
+        _arrive(bus, host, head, body, Attached())
     elif known.link.via != host:
         _refuse(bus, host, f"a memo with the id {head.id}, which another memo has here")
 
@@ -43,8 +49,20 @@ def _refuse(bus: Bus, host: str, what: str) -> None:
     bus.store.record(events.LinkRefused(problem=f"Host {host} sent {what}."))
 
 
-def _arrive(bus: Bus, host: str, parcel: Parcel, data: bytes) -> None:
-    plain = files.is_memo(parcel.name) and "/" not in parcel.name and len(parcel.name.encode()) <= 255
+def _arrive_with_attachments(bus: Bus, host: str, parcel: Parcel, data: bytes) -> None:
+    if why := attachments.bad_names([each.name for each in parcel.attachments]):
+        _arrive(bus, host, parcel, data, Attached(fault=f"Its attachments {why}."))
+    elif (attached := pieces.joined(bus.home, host, parcel.id, parcel.attachments)) is not None:
+        _arrive(bus, host, parcel, data, Attached(attached))
+    else:
+        return
+    bus.store.flush()
+    pieces.drop(bus.home, host, parcel.id)
+
+
+def _arrive(bus: Bus, host: str, parcel: Parcel, data: bytes, attached: Attached) -> None:
+    longest = files.folder_of(parcel.name) if parcel.attachments else parcel.name
+    plain = files.is_memo(parcel.name) and "/" not in parcel.name and len(longest.encode()) <= 255
     received = events.Received(
         place="link",
         origin=None,
@@ -63,16 +81,18 @@ def _arrive(bus: Bus, host: str, parcel: Parcel, data: bytes) -> None:
         received.unasked = f"It is backlog on host {host}"
     if parcel.worked:
         received.unasked = f"Host {host} has sent it again, and it had a session here that the journal has lost"
-    post.forward(bus, receive.new(bus, parcel.id, received, data))
+    post.forward(bus, receive.new(bus, parcel.id, received, data, attached))
     record = bus.ledger.get(parcel.id)
-    if not record.file.path and record.state not in CLOSED:
-        _park(bus, record, data)
+    if attached.fault:  # no file is written, so there is nothing that a person could mend
+        archive.close(bus, record, events.Rejected(reason=attached.fault))
+    elif not record.file.path and record.state not in CLOSED:
+        _park(bus, record, data, attached.files)
 
 
-def _park(bus: Bus, record: Record, data: bytes) -> None:
+def _park(bus: Bus, record: Record, data: bytes, attached: Files) -> None:
     """A memo that cannot be delivered yet waits in the coordinator's inbox, where a person can read it."""
     parked = events.Parked()
-    moves.stage_in_inbox(bus.store, bus.config, record.name, data).promise(parked, record.id)
+    moves.stage_in_inbox(bus.store, bus.config, record.name, data, attached).promise(parked, record.id)
     bus.note(record, parked)
 
 

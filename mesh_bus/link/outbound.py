@@ -5,10 +5,11 @@ It is published again until the server acknowledges it, and is `leaving` once mo
 Every function here runs inside a transaction.
 """
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from mesh_bus.delivery import archive, threads
+from mesh_bus.delivery import archive, folder_moves, threads
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.dispatch import allowance
 from mesh_bus.errors import Damaged, Unreadable
@@ -16,7 +17,8 @@ from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
 from mesh_bus.journal.values import CLOSED, Move
-from mesh_bus.link.wire import Parcel, Receipt, pack
+from mesh_bus.link import pieces
+from mesh_bus.link.wire import Listed, Parcel, Receipt, pack
 from mesh_bus.memos import files
 from mesh_bus.sessions.secrets import scrub
 
@@ -54,8 +56,9 @@ def gather(bus: Bus, host: str, largest: int) -> Batch:
     for memo in [memo for memo, bound in totals.outbox.items() if bound == host]:
         if batch.full:
             return batch
-        if message := _parcel(bus, bus.ledger.open[memo], largest):
-            batch.add(message)
+        if messages := _parcel(bus, bus.ledger.open[memo], largest):
+            for message in messages:
+                batch.add(message)
             batch.memos.append(memo)
     for memo in [memo for memo in totals.untold if totals.guests[memo] == host]:
         if batch.full:
@@ -68,19 +71,20 @@ def gather(bus: Bus, host: str, largest: int) -> Batch:
     return batch
 
 
-def _parcel(bus: Bus, record: Record, largest: int) -> bytes | None:
-    if not record.away and (record.state != "waiting" or (files.stamp(record.file.path) or "") != record.file.stamp):
-        return None  # it is being edited, and the scan will route it again
+def _parcel(bus: Bus, record: Record, largest: int) -> list[bytes]:
+    """The messages that carry one memo: the pieces of its attachments, and then the memo itself."""
+    if not record.away and (record.state != "waiting" or _has_changed(bus, record)):
+        return []  # it is being edited, and the scan will route it again
     try:
-        data = bus.store.copy(record.file.sha)
+        data, attached = bus.store.copy(record.file.sha), bus.store.attached(record.file.attachments)
     except Damaged as error:
         archive.close(bus, record, events.Rejected(reason=str(error)))  # its file, if it has one, is then read anew
-        return None
-    if len(data) + _HEAD > largest:
+        return []
+    if len(data) + len(json.dumps(record.file.attachments)) + _HEAD > largest:
         remedy = "run `mesh-bus link config` again with memo_bytes as it is here, and restart the server"
         reason = f"It has {len(data):,} bytes, which the server does not take: {remedy}."
         archive.archive(bus, record, events.Rejected(reason=reason))
-        return None
+        return []
     if not record.away:
         leaving = events.Leaving(
             leg="leaving",
@@ -104,8 +108,15 @@ def _parcel(bus: Bus, record: Record, largest: int) -> bytes | None:
         redirected=record.link.redirected,
         by_hand=record.route.place == "incoming" or record.link.again,  # its file may have outlived that host's journal
         worked=record.link.worked,
+        attachments=[Listed(**each) for each in record.file.attachments],
     )
-    return pack(head, data)
+    return [*pieces.cut(record.id, attached, largest - _HEAD), pack(head, data)]
+
+
+def _has_changed(bus: Bus, record: Record) -> bool:
+    if (files.stamp(record.file.path) or "") != record.file.stamp:
+        return True
+    return bool(record.file.folder_stamp) and not bus.folder_is_as_journalled(record)
 
 
 def receipt(bus: Bus, record: Record, seq: int, replaces: int | None = None) -> Receipt:
@@ -145,6 +156,9 @@ def let_go(bus: Bus, record: Record) -> None:
     handed_over = events.HandedOver(leg="sent", reason=reason, name=record.name, path="", stamp="")
     if record.file.path:
         handed_over.move = Move(memo=record.id, remove=record.file.path, stamp=_stamp_if_unchanged(record))
+        if record.file.folder_stamp:
+            handed_over.move["files"] = folder_moves.replacing(None, record.file.path, record.file.folder_stamp)
+            handed_over.folder_stamp = ""
     bus.note(record, handed_over)
 
 

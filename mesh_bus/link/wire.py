@@ -9,11 +9,28 @@ from mesh_bus.text import one_line, printable
 
 NOTES = 20_000  # characters
 LISTED = 10_000  # memos in one report
+ATTACHED_BYTES = 1_000_000_000  # of one memo: the most that attachments_mb can be
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{12}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=100), AfterValidator(printable)]
 Line = Annotated[str, AfterValidator(lambda text: one_line(text, 1000))]
+
+
+class Listed(BaseModel):
+    """One attachment. Its bytes have come before, in pieces."""
+
+    name: str
+    sha: str
+    size: Annotated[int, Field(ge=0, le=ATTACHED_BYTES)]
+
+
+class Piece(BaseModel):
+    """A part of the attachments of a memo that is yet to come."""
+
+    kind: Literal["piece"] = "piece"
+    id: Id
+    offset: Annotated[int, Field(ge=0, le=ATTACHED_BYTES)]
 
 
 class Parcel(BaseModel):
@@ -32,6 +49,7 @@ class Parcel(BaseModel):
     redirected: bool = False  # a rule chose its recipient, and that happens once
     by_hand: bool = False  # it was found in an inbox, and a person may have put it in this recipient's too
     worked: bool = False  # it is sent again, and had had a session on the host that has lost it
+    attachments: Annotated[list[Listed], Field(max_length=1000)] = []
 
 
 class Receipt(BaseModel):
@@ -75,7 +93,7 @@ class Report(BaseModel):
     is_first: bool  # since it connected, so it may have lost something and wants a report in return
 
 
-Head = Parcel | Receipt | Missing
+Head = Parcel | Piece | Receipt | Missing
 ROWS = TypeAdapter(list[Row])
 _HEAD: TypeAdapter[Head] = TypeAdapter(Annotated[Head, Field(discriminator="kind")])
 

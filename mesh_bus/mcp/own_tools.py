@@ -5,7 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from mesh_bus.errors import MeshError, Refused
+from mesh_bus.journal.record import Record
 from mesh_bus.mcp import server
+from mesh_bus.memos.files import folder_of
 from mesh_bus.operations.own_session import OwnSession
 from mesh_bus.sessions.tools import Lines, Tool
 
@@ -16,11 +18,21 @@ Tick each action once it is done, then call finish, which checks the work and ar
 
 def list_inbox(own: OwnSession) -> str:
     """List this project's open memos, the most urgent first."""
-    rows = [
-        {"id": r.id, "file": r.name, "from": r.sender or "the operator", "subject": r.headers.subject, "state": r.state}
-        for r in own.inbox()
-    ]
-    return json.dumps(rows, ensure_ascii=False)
+    return json.dumps(list(map(_row, own.inbox())), ensure_ascii=False)
+
+
+def _row(record: Record) -> dict[str, object]:
+    sender, subject = record.sender or "the operator", record.headers.subject
+    row: dict[str, object] = {
+        "id": record.id,
+        "file": record.name,
+        "from": sender,
+        "subject": subject,
+        "state": record.state,
+    }
+    if listed := record.file.attachments:
+        row["attachments"] = [f"memos/incoming/{folder_of(record.name)}/{each['name']}" for each in listed]
+    return row
 
 
 def read_memo(own: OwnSession, memo: str) -> str:
@@ -33,9 +45,10 @@ def list_recipients(own: OwnSession) -> str:
     return json.dumps([{"name": n.name, "description": n.description} for n in own.recipients()], ensure_ascii=False)
 
 
-def send_memo(own: OwnSession, to: str, subject: str, body: str, actions: Lines = []) -> str:  # noqa: B006
-    """Send a memo from this project, now. To reply, put "Re: " before the subject."""
-    sent = own.send(to, subject, body, actions)
+def send_memo(own: OwnSession, to: str, subject: str, body: str, actions: Lines = [], attachments: Lines = []) -> str:  # noqa: B006
+    """Send a memo from this project, now. To reply, put "Re: " before the subject.
+    `attachments` are paths of files or folders, from the project's top."""
+    sent = own.send(to, subject, body, actions, attachments)
     # Not its reason, which may tell of the recipient's organization.
     if sent.state == "rejected":
         raise Refused(f"A rule rejected memo {sent.id}.")

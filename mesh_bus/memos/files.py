@@ -15,6 +15,7 @@ from mesh_bus.errors import Unreadable
 QUIET = 0.5  # seconds that a file written in place must have been left alone
 QUIET_BLIND = 3.0  # the same where the kernel cannot say whether a writer still has it open
 SCRATCH = ".mesh-bus-"  # starts the name of every file that the bus has in mid-move
+FOLDER = ".files"  # in place of a memo's .md, names the folder with its attachments
 
 _KINDS = {stat.S_IFLNK: "a symbolic link", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
 
@@ -34,7 +35,26 @@ def is_memo(name: str) -> bool:
     return lower not in ("readme.md", "manifest.md") and not is_conflict_copy(name)
 
 
-def _stamp(status: os.stat_result) -> str:
+def folder_of(memo: str) -> str:
+    """Where the attachments of the memo at a path are."""
+    return memo[:-3] + FOLDER
+
+
+def memo_of(folder: str) -> str:
+    return f"{folder.removesuffix(FOLDER)}.md"
+
+
+def kind_of(mode: int) -> str:
+    """What to call something that is neither a regular file nor a folder."""
+    return _KINDS.get(stat.S_IFMT(mode), "a device")
+
+
+def scratch_name(folder: str) -> str:
+    """A new path for something that is staged. It is swept up unless the journal has promised it a place."""
+    return f"{folder}/{SCRATCH}{os.urandom(6).hex()}.part"
+
+
+def stamp_of(status: os.stat_result) -> str:
     """The journal stores this text. Unlike `disk.stamp` it leaves out the ctime, which a rename changes."""
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
 
@@ -45,7 +65,7 @@ def stamp(path: str) -> str | None:
         status = os.lstat(path)
     except OSError:
         return None
-    return None if stat.S_ISDIR(status.st_mode) else _stamp(status)
+    return None if stat.S_ISDIR(status.st_mode) else stamp_of(status)
 
 
 def inode_in(stamp: str) -> int | None:
@@ -63,8 +83,7 @@ def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
     try:
         mode = os.lstat(path).st_mode
         if not stat.S_ISREG(mode):
-            kind = _KINDS.get(stat.S_IFMT(mode), "a device")
-            raise Unreadable(f"It is {kind}, not a regular file: put the memo itself there.")
+            raise Unreadable(f"It is {kind_of(mode)}, not a regular file: put the memo itself there.")
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
         raise Incomplete(QUIET) from None
@@ -84,23 +103,26 @@ def read(path: str, limit: int, *, at_once: bool = True) -> tuple[bytes, str]:
         data = os.read(fd, status.st_size + 1)
         if len(data) != status.st_size:
             raise Incomplete(QUIET)
-        return data, _stamp(status)
+        return data, stamp_of(status)
     finally:
         os.close(fd)
 
 
 def free_name(path: str, taken: Callable[[str], bool] = lambda path: False) -> str:
-    """The path, or the same with a suffix if that name is in use."""
+    """The path, or the same with a suffix if that name is in use, or that of its folder of attachments."""
     numbers = count(2)
     candidate = path
-    while taken(candidate) or os.path.lexists(candidate):
-        folder, name = os.path.split(path)
-        stem = os.fsencode(name[:-3])[:230].decode(errors="ignore")
+    while taken(candidate) or os.path.lexists(candidate) or os.path.lexists(folder_of(candidate)):
         number = next(numbers)
         # Counting all the way would make a thousand memos of one name cost a million looks.
-        suffix = str(number) if number < 10 else os.urandom(4).hex()
-        candidate = f"{folder}/{stem}-{suffix}{name[-3:]}"
+        candidate = with_suffix(path, str(number) if number < 10 else os.urandom(4).hex())
     return candidate
+
+
+def with_suffix(path: str, suffix: str) -> str:
+    folder, name = os.path.split(path)
+    stem = os.fsencode(name[:-3])[:230].decode(errors="ignore")
+    return f"{folder}/{stem}-{suffix}{name[-3:]}"
 
 
 def link(path: str, expected: str, second: str) -> bool:
@@ -110,7 +132,7 @@ def link(path: str, expected: str, second: str) -> bool:
     except OSError:
         return False
     status = os.lstat(second)
-    if status.st_nlink == 2 and _stamp(status) == expected:
+    if status.st_nlink == 2 and stamp_of(status) == expected:
         return True
     os.unlink(second)
     return False

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
+from mesh_bus.memos.files import FOLDER
 from mesh_bus.sandbox.nofollow import open_folder, read_regular
 from mesh_bus.sandbox.protected import fold
 from mesh_bus.sandbox.view import Parts, View
@@ -28,7 +29,7 @@ def archived(view: View) -> list[str]:
             continue
         with suppress(OSError), open_folder(view.root, parts) as folder, os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name.startswith(".") or fold(entry.name) in _CLOSED:
+                if entry.name.startswith(".") or fold(entry.name) in _CLOSED or entry.name.endswith(FOLDER):
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append((*parts, entry.name))

@@ -15,16 +15,19 @@ from mesh_bus.dispatch import leash
 from mesh_bus.errors import MeshError, Refused
 from mesh_bus.journal import events, holds, presence
 from mesh_bus.journal.record import Record
-from mesh_bus.memos import files
+from mesh_bus.memos import attaching, files
 from mesh_bus.memos.actions import actions, add_notes, tick
+from mesh_bus.memos.attachments import Attached, Files
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.memo import parse, rank
 from mesh_bus.nodes.leaks import secrets_in
 from mesh_bus.operations.operation import opened, operation, operator, transaction, usable_config
 from mesh_bus.routing.decide import Router
 from mesh_bus.routing.decision import Origin
-from mesh_bus.sessions import checks, gate
+from mesh_bus.sandbox.view import View
+from mesh_bus.sessions import attachment_secrets, checks, gate
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
+from mesh_bus.sessions.workplace import hidden_from
 from mesh_bus.text import one_line
 
 
@@ -71,8 +74,9 @@ class OwnSession(ExitStack):
         config = usable_config(self.home)
         return Router(config.registry, config.routes).reachable(self.node)
 
-    def send(self, to: str, subject: str, body: str, todo: Sequence[str]) -> Record:
+    def send(self, to: str, subject: str, body: str, todo: Sequence[str], attach: Sequence[str] = ()) -> Record:
         config = usable_config(self.home)
+        attached = self._attached(config, attach) if attach else {}
         subject, body, *todo = (self._hide(config, text) for text in (subject, body, *todo))
         name, origin = file_name(subject), Origin("session", self.node)
         data = compose(sender=self.node, to=[to], subject=subject, body=body, actions=todo)
@@ -83,9 +87,9 @@ class OwnSession(ExitStack):
             if bus.router.decide(parse(data), name, origin).is_held_for(holds.address):
                 raise Refused(f"Not sent: {one_line(to)} is not one project's address. See list_recipients.")
             sent = receive.new_id()
-            received = post.stage_from_node(bus, self.node, sent, name, data)
+            received = post.stage_from_node(bus, self.node, sent, name, data, attached)
             received.by = operator()
-            post.forward(bus, receive.new(bus, sent, received, data))
+            post.forward(bus, receive.new(bus, sent, received, data, Attached(attached)))
             return bus.ledger.get(sent)
 
     def tick(self, memo: str, number: int) -> int:
@@ -106,7 +110,7 @@ class OwnSession(ExitStack):
         notes = self._hide(usable_config(self.home), notes)
         with self._operation() as (bus, inbox):
             record = _workable(bus, inbox, memo)
-            judged, before = record.file.sha, _text(bus, record.file.sha)
+            judged, before = (record.file.sha, record.file.attachments), _text(bus, record.file.sha)
             text = add_notes(before, notes) if notes.strip() else before
             original = _text(bus, record.file.original)
             if faults := [
@@ -117,7 +121,8 @@ class OwnSession(ExitStack):
         if failure := self._failed_check(bus.config):  # outside the journal's lock, since checks can take minutes
             raise Refused(f"Not finished: {failure[0]}.\n{failure[1]}")
         with self._operation() as (bus, inbox):
-            if (record := _workable(bus, inbox, record.id)).file.sha != judged:
+            record = _workable(bus, inbox, record.id)
+            if (record.file.sha, record.file.attachments) != judged:
                 raise Refused("The memo changed while the checks ran. Read it again, then finish.")
             reason = f"Finished in {operator()}'s own session; the gate passed."
             archive.archive(
@@ -129,6 +134,17 @@ class OwnSession(ExitStack):
             return scrub(config.mesh, text)
         with checks.no_change(config, node) as change:
             return NodeSecrets(change, Start.take(change).facts).hide(scrub(config.mesh, text))
+
+    def _attached(self, config: Config, paths: Sequence[str]) -> Files:
+        node = node_named(config, self.node)
+        view = View(node.path, node.path / "memos", hidden_from(config, node))
+        attached = attaching.from_view(view, paths, config.limits(node.name))
+        with checks.no_change(config, node) as change:
+            secrets = NodeSecrets(change, Start.take(change).facts)
+            for path in paths:
+                secrets.refresh_for(view.resolve(path))
+            attachment_secrets.refuse_any(attached, lambda text: secrets.hide(scrub(config.mesh, text)))
+        return attached
 
     def _sit(self) -> None:
         """From the first tick until this session closes, no agent starts on what the person has half done."""

@@ -3,6 +3,7 @@
 import re
 
 from mesh_bus.journal.record import Record
+from mesh_bus.reports.event_text import attachment_in_words
 from mesh_bus.text import one_line, printable, quote, slug
 
 _QUOTED = 3000  # characters of the memo
@@ -40,6 +41,9 @@ def render(record: Record, memo_text: str) -> str:
         top = f"# Approve? {subject}\n\n{_inert(record.reason, 800)}"
         top += f"\n\n{_verbatim(request.detail)}" if request.detail else ""
         hint = "Write yes or no below and save."
+    if record.file.attachments:
+        listed = "\n".join(map(attachment_in_words, record.file.attachments))
+        about += f" Its attachments:\n\n{_verbatim(listed)}"
     return f"{top}\n\n## The memo\n\n{about}\n\n{_block(shown)}\n\n## Answer\n<!-- {hint} -->\n\n"
 
 

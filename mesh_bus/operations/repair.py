@@ -9,9 +9,10 @@ from mesh_bus.delivery import config_changes, losses, post, transitions
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import Unreadable
 from mesh_bus.journal import chain, events, history, holds, marks, presence, soundness
+from mesh_bus.journal.record import Record
 from mesh_bus.journal.restore import Restoration
-from mesh_bus.journal.store import read_copy, sha_of
-from mesh_bus.memos import files
+from mesh_bus.journal.store import copy_of, listed, read_copy, sha_of
+from mesh_bus.memos import attachments, files
 from mesh_bus.operations.operation import operator, usable_config
 from mesh_bus.operations.questions import Questions
 from mesh_bus.reports import verify
@@ -63,7 +64,7 @@ def _account(bus: Bus, work: Restoration) -> Repaired:
     if work.files and not loss and (rewound := config_changes.unjournalled(bus)):
         cause = f"The config may have been rewound too, since it differs from the journal's in {some(rewound)}"
         loss = losses.hold_everything(bus, cause, "The config may have been rewound, and with it a rule that held it")
-    for record in [r for r in bus.ledger.open.values() if r.file.sha in spoilt and holds.unreadable in r.holds]:
+    for record in [r for r in bus.ledger.open.values() if _copies(r) & spoilt and holds.unreadable in r.holds]:
         transitions.hold(bus, record, record.holds.setbacks)
         post.route_again(bus, record)
     bus.move_files()
@@ -73,10 +74,17 @@ def _account(bus: Bus, work: Restoration) -> Repaired:
 
 
 def _in_their_files(bus: Bus, shas: set[str]) -> dict[str, bytes]:
-    """Those of these versions of memos that are still in an inbox or an archive."""
+    """Those of these versions of memos and attachments that are still in an inbox or an archive."""
     found = {}
-    for record in [record for record in bus.ledger.every() if record.file.sha in shas] if shas else ():
+    for record in [record for record in bus.ledger.every() if _copies(record) & shas] if shas else ():
         with suppress(Unreadable, files.Incomplete):
             data, _ = files.read(record.file.path, 3 * bus.byte_limit(record.node))
             found[sha_of(data)] = data
+        with suppress(files.Incomplete):
+            attached = attachments.beside(record.file.path, bus.limits(record.node)).files
+            found |= {copy_of(each): attached[each["name"]] for each in listed(attached)}
     return found
+
+
+def _copies(record: Record) -> set[str]:
+    return {record.file.sha, *map(copy_of, record.file.attachments)}

@@ -1,7 +1,9 @@
 """The triggers for memos and sessions: send, correct, approve, reject, answer, reopen, pause, stop and resume."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 
 from mesh_bus.config.home import Home
 from mesh_bus.delivery import post, tracked, transitions
@@ -15,7 +17,7 @@ from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import Store
 from mesh_bus.journal.totals import EVERY_NODE
 from mesh_bus.journal.values import CLOSED, Approval
-from mesh_bus.memos import files
+from mesh_bus.memos import attaching, files
 from mesh_bus.memos.compose import compose, file_name
 from mesh_bus.memos.memo import parse
 from mesh_bus.operations import consent, reopening
@@ -27,9 +29,22 @@ from mesh_bus.text import one_line, quote
 _STOP_SECONDS = 15
 
 
-def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str | None = None) -> list[Record]:
-    """Drop a memo in the coordinator's inbox and route it. Returns each recipient's copy."""
+def send(
+    home: Home,
+    name: str,
+    data: bytes,
+    *,
+    run: bool = False,
+    sender: str | None = None,
+    attach: Sequence[Path] = (),
+    file: Path | None = None,
+) -> list[Record]:
+    """Drop a memo in the coordinator's inbox and route it. Returns each recipient's copy.
+
+    The files and folders in `attach` go with it, and so do the attachments beside the `file` that it was read from.
+    """
     with operation(home) as bus:
+        attached = attaching.from_disk(attach, file, bus.limits(None))
         if len(data) > bus.byte_limit(None):
             raise MeshError(f"The memo has {len(data):,} bytes and memo_bytes is {bus.byte_limit(None):,}. Not sent.")
         if sender:
@@ -41,7 +56,7 @@ def send(home: Home, name: str, data: bytes, *, run: bool = False, sender: str |
         if sender:  # the operator has said who it is from, so that is in no doubt
             doubts = [hold.key for route in decision.routes for hold in route.holds if hold.kind is holds.sender]
             received.lifted = doubts or ABSENT
-        return post.to_coordinator(bus, name, data, received)
+        return post.to_coordinator(bus, name, data, received, attached)
 
 
 def _approval(bus: Bus) -> Approval:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mesh_bus.journal import events
 from mesh_bus.journal.events import Event
+from mesh_bus.journal.values import Attachment
 from mesh_bus.text import one_line, some
 
 
@@ -15,11 +16,17 @@ def in_words(event: Event) -> str:
     return one_line(" ".join(part for part in _parts(event) if isinstance(part, str) and part), 400)
 
 
+def attachment_in_words(attachment: Attachment) -> str:
+    return f"{attachment['name']} ({attachment['size']:,} bytes)"
+
+
 def _parts(event: Event) -> Iterator[object]:
     if isinstance(event, events.Committed) and not event.revision:
         yield "No commit was made."
     if isinstance(event, events.WithHeaders):
         yield event.subject
+    if isinstance(event, events.WithAttachments) and event.attachments:
+        yield f"(attached: {some([each['name'] for each in event.attachments])})"
     if isinstance(event, events.WithRoute):
         yield event.why
     if isinstance(event, events.WithReason):

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
 from operator import attrgetter
 from typing import Any
@@ -14,7 +15,7 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.journal import marks, presence, reading, soundness
 from mesh_bus.journal.totals import EVERY_NODE
 from mesh_bus.journal.values import CLOSED, OPEN
-from mesh_bus.memos.files import is_memo
+from mesh_bus.memos.files import FOLDER, folder_of, is_memo, memo_of
 from mesh_bus.nodes import other_hosts
 from mesh_bus.reports.problems import texts
 from mesh_bus.reports.views import row
@@ -49,6 +50,7 @@ def status(home: Home) -> dict[str, Any]:
     problems += (f"Memo {each['id']} was archived early: {each['path']}" for each in early)
     remedy = "merge it into the original or rename it, or else delete it"
     problems += (f"{path} is a sync tool's conflict copy, and is not read: {remedy}." for path in conflicts)
+    problems += _folders_alone(bus)
     if strays:
         problems.append(f"Session processes with no record are alive ({strays}): `mesh-bus stop` ends them.")
     return {
@@ -106,7 +108,7 @@ def _files(bus: Bus) -> tuple[int, int, list[str]]:
     conflicts = [f"{questions}/{name}" for name in folders.names_in(questions) if disk.is_conflict_copy(name)]
     for folder in bus.folders:
         for name in folders.names_in(folder):
-            if f"{folder}/{name}" in bus.ledger.by_path:
+            if f"{folder}/{name}" in bus.ledger.by_path or _has_attachments(f"{folder}/{name}"):
                 continue
             if is_memo(name) and not os.path.isdir(f"{folder}/{name}"):
                 unread += 1
@@ -114,3 +116,17 @@ def _files(bus: Bus) -> tuple[int, int, list[str]]:
                 other += not name.startswith(".") and name.lower() not in ("readme.md", "manifest.md")
                 conflicts += [f"{folder}/{name}"] if name.endswith(".md") and disk.is_conflict_copy(name) else []
     return unread, other, conflicts
+
+
+def _has_attachments(path: str) -> bool:
+    return path.endswith(FOLDER) and os.path.isdir(path)
+
+
+def _folders_alone(bus: Bus) -> Iterator[str]:
+    """Folders of attachments with no memo. The next memo of that name would take one along."""
+    for folder in bus.folders:
+        names = folders.names_in(folder)
+        for name in sorted(set(names) - {folder_of(name) for name in names if is_memo(name)}):
+            if _has_attachments(path := f"{folder}/{name}") and memo_of(path) not in bus.ledger.by_path:
+                remedy = "put it beside its memo, or delete it"
+                yield f"{path} has no memo {memo_of(name)} beside it, and is not sent: {remedy}."

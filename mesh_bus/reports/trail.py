@@ -227,6 +227,8 @@ def _notes(event: Event, *, private: bool) -> Iterator[str]:
     if not private:
         return
     match event:
+        case events.WithAttachments() if event.attachments:
+            yield from (f"attached {each['name']}" for each in event.attachments)
         case events.WithTool():
             yield f"tool: {event.tool}"
         case events.Asked():

@@ -13,7 +13,7 @@ from mesh_bus.errors import MeshError, Unreadable
 from mesh_bus.journal import events, presence, reading
 from mesh_bus.journal.events import Event
 from mesh_bus.journal.record import Record
-from mesh_bus.journal.store import Store
+from mesh_bus.journal.store import Store, listed
 from mesh_bus.journal.totals import Totals
 from mesh_bus.text import one_line
 
@@ -99,7 +99,7 @@ def latest_closed(store: Store, state: str, node: str, most: int) -> list[Record
 def explain_file(home: Home, file: Path) -> dict[str, Any]:
     """What would become of a file if it were dropped in the coordinator's inbox."""
     from mesh_bus.config.load import load
-    from mesh_bus.memos import files
+    from mesh_bus.memos import attachments, files
     from mesh_bus.memos.memo import parse
     from mesh_bus.routing.decide import Router
     from mesh_bus.routing.decision import Origin
@@ -109,8 +109,11 @@ def explain_file(home: Home, file: Path) -> dict[str, Any]:
         raise MeshError("\n".join(config.broken))
     try:
         memo = parse(files.read(str(file), config.mesh.limits.memo_bytes)[0])
+        attached = attachments.beside(str(file.with_suffix(".md")), config.mesh.limits)
+        if attached.fault:
+            raise Unreadable(attached.fault)
     except Unreadable as error:
-        return {"from": None, "to": [], **_contents(None), "decision": "hold", "reason": str(error)}
+        return {"from": None, "to": [], **_contents(None), "attachments": [], "decision": "hold", "reason": str(error)}
     except files.Incomplete:
         raise MeshError(f"{file} is being written. Try again once it is saved.") from None
     with closing(Store(home, whole=False)) as store:
@@ -123,6 +126,7 @@ def explain_file(home: Home, file: Path) -> dict[str, Any]:
         "to": [route.node for route in decision.routes if not route.cc],
         "cc": [route.node for route in decision.routes if route.cc],
         **_contents(memo),
+        "attachments": listed(attached.files),
         "decision": decision.verdict,
         "reason": decision.reason,
         "routes": [{"node": r.node, "action": r.action, "rule": r.rule, "reason": r.reason} for r in decision.routes],
@@ -149,6 +153,7 @@ def explain_memo(home: Home, prefix: str) -> dict[str, Any]:
         **row(record, store.ledger.totals, daemon_up=presence.is_running(home)),
         "to": [record.node] if record.node else [],
         **_contents(memo),
+        "attachments": record.file.attachments,
         "decision": decision,
         "detail": detail(record),
         "routing": routed.why if routed else None,

@@ -208,7 +208,7 @@ def read_inside(root: Path, relative: str, limit: int) -> bytes | None:
     return None
 
 
-def regular_files(folder: Path, limit: int) -> tuple[dict[str, bytes], list[str]]:
+def regular_files(folder: Path, limit: int, but: Collection[str] = ()) -> tuple[dict[str, bytes], list[str]]:
     """The files, of at most limit bytes each, directly in a folder that a session wrote; and what was skipped."""
     files: dict[str, bytes] = {}
     skipped: list[str] = []
@@ -217,7 +217,7 @@ def regular_files(folder: Path, limit: int) -> tuple[dict[str, bytes], list[str]
     unlock(folder)
     try:
         with open_folder(folder) as opened:
-            for name in sorted(os.listdir(opened)):
+            for name in sorted(set(os.listdir(opened)).difference(but)):
                 try:
                     if len(files) >= MOST_FILES or room <= 0:
                         raise OSError(0, "the folder holds too much")

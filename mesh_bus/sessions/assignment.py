@@ -1,7 +1,7 @@
 """What a session is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -46,6 +46,9 @@ class Assignment:
     router: Router
     crossings: Crossings  # that the operator has approved in the memo's thread
     propose: Callable[[str, str], None]  # for an overseer: names the recipient of the memo that it was asked to place
+    # Both by their paths as the session sees them, such as memos/incoming/NAME.files/logo.png.
+    attachments: Mapping[str, bytes] = field(default_factory=dict)  # the memo's, and those of replies that it awaited
+    unsent_attachments: Mapping[str, bytes] = field(default_factory=dict)
 
     @property
     def reachable(self) -> list[Node]:
@@ -91,3 +94,4 @@ class Outcome:
     outgoing: dict[str, bytes] | None = None
     aside: Aside | None = None
     in_place: dict[str, str] | None = None  # what a session of format 1 left in the node itself
+    attached: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)  # to each of `outgoing`

@@ -15,7 +15,7 @@ from mesh_bus.nodes.leaks import is_secret_file, secrets_in
 from mesh_bus.nodes.library import text_of
 from mesh_bus.nodes.lint import lint
 from mesh_bus.sandbox.view import regular_files
-from mesh_bus.sessions import checks, clashes
+from mesh_bus.sessions import attachment_secrets, checks, clashes
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.session import Session
 from mesh_bus.text import decode, one_line, some
@@ -114,7 +114,8 @@ def outgoing_faults(session: Session) -> list[str]:
         return [*faults, f"memos/outgoing/ has {len(memos)} memos and memos_per_session is {most}"]
     for name, data in memos.items():
         faults += secrets_in(f"memos/outgoing/{name}", decode(data) or "", session.assignment.original)
-    return faults
+    known = session.assignment.original
+    return faults + attachment_secrets.outgoing_faults(session.mailbox, session.secrets, session.hide, known)
 
 
 def _lint(session: Session) -> list[str]:

@@ -9,18 +9,21 @@ from mesh_bus.changes.start import Start
 from mesh_bus.changes.workspace import Workspace
 from mesh_bus.config.load import Config
 from mesh_bus.git.repo import find_repo
+from mesh_bus.memos.attachments import Attached, Files
 from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.sandbox.view import read_inside
+from mesh_bus.sessions import attachment_secrets
 from mesh_bus.sessions.assignment import Aside, Ending, Outcome
 from mesh_bus.sessions.mailbox import Mailbox
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import open_change, workspace_for
 from mesh_bus.text import decode
 
+_LEFT_OUT = "LEFT-OUT.txt"
+
 
 def mailbox_of(config: Config, node: str, session: str, name: str) -> Mailbox:
-    # The session's copy is UTF-8, which can take three times the bytes that were delivered.
-    return Mailbox(config.home.session(session), name, config.limits(node).memo_bytes * 3)
+    return Mailbox(config.home.session(session), name, config.limits(node))
 
 
 def collect(
@@ -39,19 +42,34 @@ def collect(
         return without_secrets(scrub(config.mesh, text), known)
 
     outgoing: dict[str, bytes] | None = {} if mailbox.folder.exists() else None
-    for number, (name, data) in enumerate(mailbox.outgoing()[0].items() if outgoing is not None else ()):
-        cleaned = clean(written := decode(data) or "")
-        if outgoing is not None:
-            outgoing[name if clean(name) == name else f"MEMO-{number}.md"] = (
-                data if cleaned == written else cleaned.encode()
-            )
+    attached: dict[str, Files] = {}
+    if outgoing is not None:
+        folders = mailbox.attached()
+        for number, (name, data) in enumerate(mailbox.outgoing()[0].items()):
+            cleaned = clean(written := decode(data) or "")
+            kept_as = name if clean(name) == name else f"MEMO-{number}.md"
+            outgoing[kept_as] = data if cleaned == written else cleaned.encode()
+            if name in folders:
+                attached[kept_as] = _fit_to_keep(
+                    folders[name], lambda text: secrets.hide(scrub(config.mesh, text)), known
+                )
     text = mailbox.text()
     return Outcome(
         replace(ending, detail=clean(ending.detail), shown=secrets.hide(ending.shown)),
         acted,
         text and clean(text),
         outgoing,
+        attached=attached,
     )
+
+
+def _fit_to_keep(attached: Attached, hide: attachment_secrets.Hide, known: str) -> Files:
+    """A session that ended short of the gate may leave attachments that cannot be sent. A note takes their place."""
+    faults = attachment_secrets.faults(attached.files, hide, known)
+    kept = {name: data for name, data in attached.files.items() if name not in faults}
+    if causes := [hide(attached.fault)] if attached.fault else list(faults.values()):
+        kept[_LEFT_OUT] = "".join(f"Left out by mesh-bus: {cause}.\n" for cause in causes).encode()
+    return kept
 
 
 def put_aside(workspace: Workspace, mailbox: Mailbox, secrets: NodeSecrets) -> Aside:

@@ -31,6 +31,7 @@ class Session:
         self.handover = list(assignment.handover)
         self.mailbox = mailbox_of(config, node.name, assignment.session, assignment.name)
         self.mailbox.fill(assignment.text, assignment.unsent)
+        self.mailbox.put({**assignment.attachments, **assignment.unsent_attachments})
         change = open_change(config, node, config.home.change(assignment.memo))
         if assignment.branch is not None:
             change.facts.branch = assignment.branch

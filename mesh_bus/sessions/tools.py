@@ -15,14 +15,16 @@ from mesh_bus.adapters.contract import ToolSpec
 from mesh_bus.config.mesh import Policy
 from mesh_bus.errors import Refused, Unreadable
 from mesh_bus.journal import holds
+from mesh_bus.memos import attaching
 from mesh_bus.memos.actions import actions as actions_in
 from mesh_bus.memos.actions import tick
+from mesh_bus.memos.attachments import NO_FILES, NOTHING, Files
 from mesh_bus.memos.compose import compose, file_name
-from mesh_bus.memos.files import free_name
+from mesh_bus.memos.files import folder_of, free_name
 from mesh_bus.memos.memo import parse
 from mesh_bus.nodes import library, memory, scanner
 from mesh_bus.routing.decision import Origin
-from mesh_bus.sessions import file_tools, gate, rule_changes
+from mesh_bus.sessions import attachment_secrets, file_tools, gate, rule_changes
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.session import Session
 from mesh_bus.text import one_line, quote
@@ -94,8 +96,10 @@ def send_memo(
     wait: bool = False,
     type: str = "",
     parameters: Mapping[str, Any] = {},
+    attachments: Lines = [],  # noqa: B006
 ) -> str:
-    """Write to another project. It is sent when you finish. With wait=true it goes now and you pause for the reply."""
+    """Write to another project. It is sent when you finish. With wait=true it goes now and you pause for the reply.
+    `attachments` are paths of files or folders, which go as they are now."""
     sender, subject = session.assignment.node.name, session.hide(subject)  # which also names the file
     data = compose(
         sender=sender,
@@ -106,7 +110,7 @@ def send_memo(
         type=type or None,
         parameters=parameters or None,
     )
-    name, prospect = _post(session, subject, data)
+    name, prospect = _post(session, subject, data, _attached(session, attachments))
     if wait:
         if faults := gate.outgoing_faults(session):
             raise Refused(f"Nothing can be sent yet: {'; '.join(faults)}.")
@@ -114,10 +118,21 @@ def send_memo(
     return f"Written to memos/outgoing/{name}. {prospect}"
 
 
-def _post(session: Session, subject: str, data: bytes) -> tuple[str, str]:
+def _attached(session: Session, paths: list[str]) -> Files:
+    if attached := attaching.from_view(session.place.view, paths, session.limits):
+        for path in paths:
+            session.secrets.refresh_for(session.place.view.resolve(path))
+        session.secrets.refresh()
+        attachment_secrets.refuse_any(attached, session.hide, session.assignment.original)
+    return attached
+
+
+def _post(session: Session, subject: str, data: bytes, attached: Files = NO_FILES) -> tuple[str, str]:
     """Put a memo in the session's outgoing/, once. Returns its name, and what will become of it."""
     written, _ = session.mailbox.outgoing()
-    name = next((name for name, same in written.items() if same == data), None)
+    alike = [name for name, same in written.items() if same == data]
+    folders = session.mailbox.attached() if alike else {}
+    name = next((name for name in alike if folders.get(name, NOTHING).files == attached), None)
     if name is None and len(written) >= session.limits.memos_per_session:
         raise Refused(f"This session has written its {len(written)} memos (memos_per_session). Send no more.")
     if len(data) > session.limits.memo_bytes:
@@ -125,6 +140,8 @@ def _post(session: Session, subject: str, data: bytes) -> tuple[str, str]:
     prospect = _prospect(session, name or file_name(subject), data)
     if name is None:
         name = free_name(str(session.mailbox.folder / "outgoing" / file_name(subject))).rpartition("/")[2]
+        for path, content in attached.items():
+            session.place.view.write(f"memos/outgoing/{folder_of(name)}/{path}", content)
         session.place.view.write(f"memos/outgoing/{name}", data)
     return name, prospect
 

@@ -14,7 +14,7 @@ from mesh_bus import disk
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.git.run import git, is_ancestor, records
 from mesh_bus.journal.record import Record
-from mesh_bus.memos import files
+from mesh_bus.memos import attachments, files
 from mesh_bus.operations import question_file
 from mesh_bus.reports import sync_state
 from mesh_bus.reports.sync_state import Change
@@ -36,15 +36,21 @@ def stage(bus: Bus, base: str, theirs: str) -> None:
     staged.mkdir()
     taken: list[Change] = []
     aside: list[Change] = []
-    for change in _remote_changes(bus, base, theirs):
-        if refusal := _refusal(bus, change):
+    changes = list(_remote_changes(bus, base, theirs))
+    new_memos = {change.path for change in changes if _in_inbox(bus, change) and not change.before}
+    for change in (change for change in changes if _memo_beside(bus, change) not in new_memos):
+        attached = _attached_to(change, changes) if change.path in new_memos else {}
+        if refusal := _refusal(bus, change) or _refusal_of_attachments(bus, attached):
             aside.append(change._replace(refusal=refusal))
-        elif change.path.startswith("questions/") or (_in_inbox(bus, change) and not change.before):
+        elif change.path.startswith("questions/") or change.path in new_memos:
             disk.write(staged / str(len(taken)), contents(root, change.path, change.after))
+            if attached:
+                found = {name: contents(root, each.path, each.after) for name, each in attached.items()}
+                attachments.write(staged / f"{len(taken)}{files.FOLDER}", found)
             taken.append(change)
         else:
             aside.append(change)
-    disk.sync(staged.iterdir())
+    disk.sync(staged.rglob("*"))
     disk.replace(staged / "plan.json", json.dumps([theirs, taken, aside]).encode(), durable=True)
     disk.sync([staged, staged.parent])
 
@@ -88,9 +94,13 @@ def _remote_changes(bus: Bus, base: str, theirs: str) -> Iterator[Change]:
         )
     memos = [change for change in changes if change.after and _in_inbox(bus, change)]
     repeats = _repeats(bus, theirs) if memos else set()
+    repeated = {memo.path for memo in memos if memo.after in repeats}
     for change in changes:
         if _in_inbox(bus, change):
             if change.after and change.after not in repeats:
+                yield change
+        elif memo := _memo_beside(bus, change):
+            if change.after and memo not in repeated and not attachments.is_litter(change.path):
                 yield change
         elif change.path != DASHBOARD and (change.after or not change.path.startswith("questions/")):
             yield change
@@ -120,6 +130,32 @@ def _in_inbox(bus: Bus, change: Change) -> bool:
     return f"{bus.home.root}/{folder}" == str(bus.config.inbox) and files.is_memo(name)
 
 
+def _memo_beside(bus: Bus, change: Change) -> str:
+    """The path of the memo in the inbox that a file would be an attachment of, or nothing."""
+    below = os.path.relpath(bus.home.root / change.path, bus.config.inbox)
+    folder, _, name = below.partition("/")
+    is_attachment = name and folder.endswith(files.FOLDER) and change.path.endswith(below)
+    return files.memo_of(change.path.removesuffix(f"/{name}")) if is_attachment else ""
+
+
+def _attached_to(memo: Change, changes: list[Change]) -> dict[str, Change]:
+    folder = f"{files.folder_of(memo.path)}/"
+    return {each.path.removeprefix(folder): each for each in changes if each.path.startswith(folder)}
+
+
+def _refusal_of_attachments(bus: Bus, attached: dict[str, Change]) -> str:
+    limits = bus.config.mesh.limits
+    if any(change.mode not in _REGULAR for change in attached.values()):
+        return "its attachments include a link or a submodule"
+    why = attachments.excess(len(attached), 0, limits) or attachments.bad_names(attached)
+    why = why or attachments.excess(len(attached), sum(_size(bus, each) for each in attached.values()), limits)
+    return f"its attachments {why.rpartition(': ')[0]}" if why else ""
+
+
+def _size(bus: Bus, change: Change) -> int:
+    return int(git(bus.home.root, "cat-file", "-s", change.after))
+
+
 def _refusal(bus: Bus, change: Change) -> str:
     parts = change.path.lower().split("/")  # some filesystems ignore letter case
     if parts[0] in ("audit", ".run"):
@@ -130,7 +166,7 @@ def _refusal(bus: Bus, change: Change) -> str:
         return ""
     if change.mode not in _REGULAR:
         return "it is a link or a submodule, not a regular file"
-    if int(git(bus.home.root, "cat-file", "-s", change.after)) > bus.config.mesh.limits.memo_bytes:
+    if _size(bus, change) > bus.config.mesh.limits.memo_bytes:
         return "it is larger than memo_bytes"
     return ""
 
@@ -139,9 +175,21 @@ def _place_memo(bus: Bus, file: Path, change: Change) -> None:
     inbox = bus.config.inbox
     inbox.mkdir(parents=True, exist_ok=True)
     with bus.store.transaction():
+        path = files.free_name(f"{inbox}/{os.path.basename(change.path)}", bus.ledger.by_path.__contains__)
         # One rename: with a link and an unlink, a crash between them would bring the memo twice.
-        file.rename(files.free_name(f"{inbox}/{os.path.basename(change.path)}", bus.ledger.by_path.__contains__))
+        file.rename(_place_attachments(file, path))
     disk.sync([inbox, file.parent])
+
+
+def _place_attachments(file: Path, path: str) -> str:
+    """Put a staged memo's folder beside `path`, if it has one. Returns the path for the memo, also after a crash."""
+    folder, note = file.with_suffix(files.FOLDER), file.with_suffix(".path")
+    if folder.exists():
+        disk.replace(note, os.fsencode(path), durable=True)
+        folder.rename(files.folder_of(path))
+    elif note.exists() and not os.path.lexists(earlier := os.fsdecode(note.read_bytes())):
+        return earlier
+    return path
 
 
 def _place_answer(bus: Bus, file: Path, change: Change) -> str:

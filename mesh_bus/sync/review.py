@@ -14,6 +14,7 @@ from mesh_bus.errors import GitError, MeshError
 from mesh_bus.git.commit import commit_only, tree_entries
 from mesh_bus.git.run import git
 from mesh_bus.journal import events
+from mesh_bus.memos.files import FOLDER
 from mesh_bus.operations.operation import operation
 from mesh_bus.reports import sync_state
 from mesh_bus.reports.sync_state import Change
@@ -39,7 +40,7 @@ def approve(home: Home, shown: str | None = None) -> list[str]:
         _require_loadable(home, results)
         # A file with edits of the operator's own stays uncommitted, as they left it. The inbox is never committed.
         inbox = load(home).inbox
-        clean = [path for path in results if (home.root / path).parent != inbox and _is_clean(home, path)]
+        clean = [path for path in results if not _is_in(inbox, home.root / path) and _is_clean(home, path)]
         _journal(home, events.SyncApproved, waiting)
         for path, data in results.items():
             _write(home.root / path, data, executable=modes[path] == "100755")
@@ -47,6 +48,11 @@ def approve(home: Home, shown: str | None = None) -> list[str]:
         with disk.locked(home.run):
             commit_only(home.root, clean, "Sync: take the approved changes from the remote\n")
     return list(results)
+
+
+def _is_in(inbox: Path, file: Path) -> bool:
+    """As a memo, or as an attachment of one."""
+    return file.parent == inbox or any(up.parent == inbox and up.name.endswith(FOLDER) for up in file.parents)
 
 
 def reject(home: Home) -> list[str]:

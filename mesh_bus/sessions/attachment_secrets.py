@@ -1,0 +1,101 @@
+"""Finding secrets in the attachments that a session sends. A file cannot be cleaned like a memo, so it is refused."""
+
+import gzip
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import IO
+
+from mesh_bus.errors import Refused
+from mesh_bus.memos.attachments import Files
+from mesh_bus.nodes.leaks import is_secret_file, secret_lines
+from mesh_bus.sessions.mailbox import Mailbox
+from mesh_bus.sessions.secrets import NodeSecrets
+from mesh_bus.text import decode, one_line
+
+Hide = Callable[[str], str]  # gives a text without the daemon's keys and the node's own secrets
+
+_UNPACKED_BYTES = 200_000_000  # that are looked at in the archives of one memo
+_DEEPEST = 3  # archives in archives
+_BROKEN = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+)
+
+
+def faults(attached: Files, hide: Hide, known: str = "") -> dict[str, str]:
+    """What is wrong with each file that has a secret, in words without it. Keys that `known` has are passed over."""
+    search = _Search(hide, known)
+    found = {name: search.fault(name, data) for name, data in attached.items()}
+    return {name: f"{one_line(hide(name))} {why}" for name, why in found.items() if why}
+
+
+def outgoing_faults(mailbox: Mailbox, secrets: NodeSecrets, hide: Hide, known: str) -> list[str]:
+    """Why the attachments of the memos that a session has written cannot be sent."""
+    found = []
+    for name, attached in mailbox.attached().items():
+        secrets.refresh()
+        for why in faults(attached.files, hide, known).values():
+            found.append(f"in the attachments of {one_line(name)}, {why}: take it out")
+        if attached.fault:
+            found.append(hide(attached.fault))
+    return found
+
+
+def refuse_any(attached: Files, hide: Hide, known: str = "") -> None:
+    if found := faults(attached, hide, known):
+        raise Refused(f"Not sent: the attachment {next(iter(found.values()))}. Attach only what has no secret.")
+
+
+class _Search:
+    def __init__(self, hide: Hide, known: str) -> None:
+        self._hide, self._known = hide, known
+        self._room = _UNPACKED_BYTES
+
+    def fault(self, name: str, data: bytes, depth: int = 0) -> str:
+        if is_secret_file(name):
+            return "is a file of secrets"
+        if self._hide(name) != name:
+            return "has a secret in its name"
+        text = decode(data)
+        searched = data.decode(errors="replace") if text is None else text
+        if self._hide(searched) != searched:
+            return "holds one of the daemon's keys or the project's own secrets"
+        if text is None:  # keys are known by their form only in text, since any bytes can look like one
+            return self._fault_inside(data, depth) if depth < _DEEPEST else ""
+        for line, kind in secret_lines(text, self._known).items():
+            return f"holds a secret on line {line} ({kind})"
+        return ""
+
+    def _fault_inside(self, data: bytes, depth: int) -> str:
+        with suppress(*_BROKEN):
+            for name, member in _members(data):
+                content = member.read(max(self._room, 0) + 1)
+                self._room -= max(len(content), 1000)  # so that empty files have an end too
+                if self._room < 0:
+                    return "unpacks to too much to be checked for secrets"
+                if why := self.fault(name, content, depth + 1):
+                    return f"has {one_line(self._hide(name)) or 'a file'} in it, which {why}"
+        return ""
+
+
+def _members(data: bytes) -> Iterator[tuple[str, IO[bytes] | gzip.GzipFile]]:
+    """The files in a zip file, such as Word and Excel write, in a tar file or in a gzip file."""
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(data)) as packed:
+            yield from ((entry.filename, packed.open(entry)) for entry in packed.infolist())
+    elif tarfile.is_tarfile(io.BytesIO(data)):
+        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+            yield from ((each.name, file) for each in tar if each.isfile() and (file := tar.extractfile(each)))
+    elif data.startswith(b"\x1f\x8b"):
+        yield "", gzip.GzipFile(fileobj=io.BytesIO(data))
