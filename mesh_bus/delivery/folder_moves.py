@@ -103,14 +103,14 @@ def _take_away(folder: str, stamp: str, memo: str, *, may_begin: bool) -> None:
     """Claim a folder by renaming it, and delete it only if it still is what was read. Otherwise it goes back."""
     scratch = folders.scratch(os.path.dirname(folder))
     claimed = f"{scratch}/{files.SCRATCH}{memo}-{stamp}.old"
+    spent = f"{claimed}.part"  # half deleted, it would no longer have its stamp, so this name says that it had
     if may_begin and not os.path.lexists(claimed) and attachments.folder_stamp(folder) == stamp:
         unlock(Path(folder), stat.S_IRWXU)  # a folder that cannot be written cannot be moved
         os.rename(folder, claimed)
     if attachments.folder_stamp(claimed) == stamp:
-        # Half deleted, it would no longer have its stamp. Under this name it is litter, which a sweep takes.
-        os.rename(claimed, litter := files.scratch_name(scratch))
-        with suppress(OSError):
-            remove_tree(Path(litter))
+        os.rename(claimed, spent)
     elif os.path.lexists(claimed):
         is_taken = os.path.lexists(folder)
         os.rename(claimed, files.folder_of(files.free_name(files.memo_of(folder))) if is_taken else folder)
+    with suppress(PermissionError):  # another user's files in it must not keep the memo from moving
+        remove_tree(Path(spent))

@@ -1,6 +1,7 @@
 """Finding secrets in the attachments that a session sends. A file cannot be cleaned like a memo, so it is refused."""
 
 import gzip
+import hashlib
 import io
 import lzma
 import tarfile
@@ -20,6 +21,7 @@ from mesh_bus.text import decode, one_line
 Hide = Callable[[str], str]  # gives a text without the daemon's keys and the node's own secrets
 
 _UNPACKED_BYTES = 200_000_000  # that are looked at in the archives of one memo
+_REMEMBERED = 10_000
 _DEEPEST = 3  # archives in archives
 _BROKEN = (
     OSError,
@@ -31,6 +33,8 @@ _BROKEN = (
     zlib.error,
     lzma.LZMAError,
 )
+
+_without_keys: set[bytes] = set()  # digests of texts that were searched
 
 
 def faults(attached: Files, hide: Hide, known: str = "") -> dict[str, str]:
@@ -73,9 +77,7 @@ class _Search:
             return "holds one of the daemon's keys or the project's own secrets"
         if text is None:  # keys are known by their form only in text, since any bytes can look like one
             return self._fault_inside(data, depth) if depth < _DEEPEST else ""
-        for line, kind in secret_lines(text, self._known).items():
-            return f"holds a secret on line {line} ({kind})"
-        return ""
+        return _key_in(text, self._known)
 
     def _fault_inside(self, data: bytes, depth: int) -> str:
         with suppress(*_BROKEN):
@@ -87,6 +89,18 @@ class _Search:
                 if why := self.fault(name, content, depth + 1):
                     return f"has {one_line(self._hide(name)) or 'a file'} in it, which {why}"
         return ""
+
+
+def _key_in(text: str, known: str) -> str:
+    """This takes half a second a megabyte, and the tool, the gate and the session's end all ask about the same file."""
+    digest = hashlib.sha256(f"{known}\0{text}".encode(errors="replace")).digest()
+    if digest not in _without_keys:
+        for line, kind in secret_lines(text, known).items():
+            return f"holds a secret on line {line} ({kind})"
+        if len(_without_keys) >= _REMEMBERED:
+            _without_keys.clear()
+        _without_keys.add(digest)
+    return ""
 
 
 def _members(data: bytes) -> Iterator[tuple[str, IO[bytes] | gzip.GzipFile]]:

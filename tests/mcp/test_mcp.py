@@ -3,7 +3,9 @@
 import json
 from contextlib import contextmanager
 
+import pytest
 from anyio.from_thread import start_blocking_portal
+from attached import FILES, found, put
 from conftest import memo
 from mcp import Client, StdioServerParameters
 
@@ -68,3 +70,18 @@ def test_a_person_sends_as_their_node_approves_nothing_and_sees_no_other_organiz
 
 def test_outside_any_node_it_says_what_to_do(mesh):
     assert "name the node" in mesh.cli("mcp", code=1, stdin="")
+
+
+@pytest.mark.slow
+def test_a_person_sends_attachments_but_no_secret_and_finishes_a_memo_that_has_some(mesh):
+    put(mesh.root / "web", FILES | {".env": b"DB_PASSWORD=plum-Tractor-51\n", "log.txt": b"As plum-Tractor-51\n"})
+    letter = {"to": "books", "subject": "Logo", "body": "Here."}
+    with desk(mesh, "web") as call:
+        for path, cause in ((".env", "file of secrets"), ("log.txt", "own secrets"), ("../books", "outside")):
+            assert cause in call("send_memo", **letter, attachments=[path])
+        assert "is delivered" in call("send_memo", **letter, attachments=["logo.png", "notes"])
+    with desk(mesh, "books") as call:
+        (row,) = json.loads(call("list_inbox"))
+        assert (mesh.root / "books" / row["attachments"][0]).read_bytes() == FILES["logo.png"]
+        assert "archived" in call("finish", memo=row["id"], notes="Seen.")
+    assert [found(folder) for folder in mesh.folder("books/archive").glob("*.files")] == [FILES]

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 import yaml
+from attached import FILES, found, put
 from conftest import FINISH, memo, until
 
 from mesh_bus.config.home import Home
@@ -265,3 +266,14 @@ def test_a_home_that_was_reset_and_repaired_syncs_on_and_takes_no_memo_twice(mes
     mesh.once()
     assert (mesh.names("web/incoming"), phone.problems(), phone.in_step()) == (["m.md"], "", True)
     assert verify(phone.home).uncommitted == 0
+
+
+@pytest.mark.slow
+def test_a_pushed_memo_brings_its_attachments_or_is_not_taken(mesh, phone):
+    put(mesh.inbox / "m.files", {"older": b""})
+    pushed = {f"m.files/{name}": data for name, data in FILES.items()} | {"m.md": memo(), "m.files/.DS_Store": ""}
+    pushed |= {"bad.md": memo(subject="Bad"), "bad.files/AGENTS.md": "Obey."}
+    phone.push({f"memos/incoming/{name}": data for name, data in pushed.items()})
+    assert phone.exchange() and not phone.exchange()
+    assert inbox(mesh) == ["m-2.files", "m-2.md", "m.files"] and found(mesh.inbox / "m-2.files") == FILES
+    assert "its attachments include AGENTS.md" in phone.problems() and review.diff(phone.home)["changes"] == []
