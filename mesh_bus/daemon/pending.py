@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 
 from loguru import logger
 
@@ -10,7 +11,7 @@ from mesh_bus import disk
 from mesh_bus.daemon import pipeline
 from mesh_bus.daemon.git_questions import GitQuestions
 from mesh_bus.daemon.watcher import Notice, Tell, Watcher
-from mesh_bus.delivery import folders, moves, tracked
+from mesh_bus.delivery import folders, moves, strays, tracked
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.delivery.intake import Intake
 from mesh_bus.errors import GitError, MeshError
@@ -31,10 +32,17 @@ class PendingFiles:
         self.absent: set[str] = set()  # nodes whose folders cannot be used
         self._for_git: dict[str, bool] = {}  # as `due`, but their nodes' git has not answered yet
         self._again: set[str] = set()
+        self._beside: set[str] = set()  # paths whose folder of attachments may have come or gone
+        self._just_left: dict[str, tuple[float, list[str]]] = {}  # path -> when its memo was delivered, and its copies
         self._git = GitQuestions(partial(tracked.ask_git, bus), lambda: tell(Notice("")), once=once)
 
     def notice(self, path: str, *, renamed_in: bool) -> None:
-        if files.is_memo(os.path.basename(path)) and (self.bus.folder_of(path) or self.questions.has(path)):
+        if path.endswith(files.FOLDER) and self.bus.folder_of(path):
+            if files.is_memo(os.path.basename(memo := files.memo_of(path))):
+                self._beside.add(memo)
+                self.due.setdefault(memo, False)
+                self.later.pop(memo, None)
+        elif files.is_memo(os.path.basename(path)) and (self.bus.folder_of(path) or self.questions.has(path)):
             self.due[path] = renamed_in
             self.later.pop(path, None)
 
@@ -57,6 +65,7 @@ class PendingFiles:
         batch, git_failures = self._next_batch()
         if not batch:
             return False
+        self._forget_departures(now)
         with self.bus.transaction():
             intake = Intake(self.bus, git_failures)
             for path in batch:
@@ -67,7 +76,7 @@ class PendingFiles:
                         answers = True
                         self.questions.look(intake, path, at_once=at_once)
                     else:
-                        pipeline.take_in(self.bus, intake, path, at_once=at_once, again=again)
+                        self._take_in(intake, path, now, at_once=at_once, again=again)
                 except files.Incomplete as wait:
                     self.later[path] = now + wait.seconds, wait
                 except (OSError, MeshError) as error:  # one bad file stops nothing else
@@ -80,7 +89,9 @@ class PendingFiles:
         batch: list[str] = []
         answers: dict[str, frozenset[str] | GitError | None] = {}
         for path in self.due:
-            node = tracked.node_to_ask(self.bus, self.questions.memo_file(path) if self.questions.has(path) else path)
+            is_answer = self.questions.has(path)
+            file = self.questions.memo_file(path) if is_answer else path
+            node = tracked.node_to_ask(self.bus, file, look_beside=is_answer or path in self._beside)
             if node and node not in answers:
                 answers[node] = self._git.answer(node)
             if node and answers[node] is None:
@@ -92,6 +103,25 @@ class PendingFiles:
         for path in self._for_git:
             del self.due[path]
         return batch, {node: answer for node, answer in answers.items() if isinstance(answer, GitError)}
+
+    def _take_in(self, intake: Intake, path: str, now: float, *, at_once: bool, again: bool) -> None:
+        bus, look_beside = self.bus, path in self._beside
+        if copies := pipeline.take_in(bus, intake, path, at_once=at_once, again=again, look_beside=look_beside):
+            self._just_left.pop(path, None)
+            if path not in bus.ledger.by_path and not bus.ledger.get(copies[-1]).file.attachments:
+                self._just_left[path] = now, copies
+        elif look_beside and path in self._just_left and path not in bus.ledger.by_path:
+            strays.send_after(bus, path, self._just_left[path][1])
+            del self._just_left[path]
+        self._beside.discard(path)
+
+    def _forget_departures(self, now: float) -> None:
+        """All but those whose folder has come in time and is still being written."""
+        old = takewhile(lambda path: self._just_left[path][0] < now - strays.LATE, self._just_left)
+        for path in [
+            path for path in old if not (path in self._beside and (path in self.later or path in self._again))
+        ]:
+            del self._just_left[path]
 
     def watch(self, others: set[str], *, anew: bool) -> bool:
         """Watch every folder that can be used, and `others`. Returns whether all of them are watched."""
@@ -113,9 +143,16 @@ class PendingFiles:
         home = bus.home
         for place in (home.root, home.audit, home.run, home.run / "config", self.questions.open):
             disk.sweep_drafts(place)
-        found = (f"{folder}/{name}" for folder in usable for name in folders.names_in(folder) if files.is_memo(name))
+        there = {f"{folder}/{name}" for folder in usable for name in folders.names_in(folder)}
+        found = (path for path in there if files.is_memo(os.path.basename(path)))
         fresh = sorted((path for path in found if path not in bus.ledger.by_path), key=_age)
-        changed = [r.file.path for r in bus.ledger.open.values() if not r.has_read(files.stamp(r.file.path))]
+        changed = []
+        for record in bus.ledger.open.values():
+            path, has_folder = record.file.path, files.folder_of(record.file.path) in there
+            if not bus.has_read(record, files.stamp(path), look_beside=has_folder):
+                changed.append(path)
+                if has_folder:
+                    self._beside.add(path)
         for path in (*fresh, *changed, *self.questions.paths()):
             self.due.setdefault(path, False)
 

@@ -5,7 +5,7 @@ from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import Unreadable
 from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
-from mesh_bus.memos.files import thread_file
+from mesh_bus.memos.files import FOLDER, thread_file
 from mesh_bus.memos.memo import Memo, parse
 from mesh_bus.routing.decision import Decision
 from mesh_bus.sessions.secrets import scrub
@@ -53,8 +53,15 @@ def only_answers(bus: Bus, reply: Record, memo: Memo, node: str) -> bool:
 
 
 def answer(bus: Bus, reply: Record, memo: Memo) -> None:
+    attached = f", with attachments in {shown_at(reply)}/" if reply.file.attachments else ""
     for asked in _answered(bus, reply, reply.sender, reply.node):
-        _resume(bus, asked, f'{reply.sender} replied to your memo "{asked.headers.subject}":\n{memo.text}', reply)
+        message = f'{reply.sender} replied to your memo "{asked.headers.subject}"{attached}:\n{memo.text}'
+        _resume(bus, asked, message, reply)
+
+
+def shown_at(reply: Record) -> str:
+    """Where the work that waited for a reply finds the reply's attachments."""
+    return f"memos/incoming/reply-{reply.id}{FOLDER}"
 
 
 def replies_to(bus: Bus, record: Record) -> list[Record]:

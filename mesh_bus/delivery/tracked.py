@@ -15,13 +15,14 @@ from mesh_bus.memos import files
 Failures = Mapping[str, GitError]  # by node: why its git could not tell
 
 
-def node_to_ask(bus: Bus, path: str) -> str | None:
+def node_to_ask(bus: Bus, path: str, *, look_beside: bool = True) -> str | None:
     """The node that a file lies in, if the file is new or has changed."""
     folder = bus.folder_of(path)
     if not folder or not folder.origin.node:
         return None
     record, stamp = bus.ledger.by_path.get(path), files.stamp(path)
-    return folder.origin.node if stamp and not (record and record.has_read(stamp)) else None
+    is_known = stamp and record and bus.has_read(record, stamp, look_beside=look_beside)
+    return folder.origin.node if stamp and not is_known else None
 
 
 def ask_git(bus: Bus, node: str) -> frozenset[str]:

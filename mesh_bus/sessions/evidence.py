@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from mesh_bus.changes import weakening
 from mesh_bus.changes.diff import Shown, fingerprint
 from mesh_bus.memos.actions import notes as notes_in
+from mesh_bus.memos.files import folder_of
 from mesh_bus.nodes.instructions import read_instructions
 from mesh_bus.sessions.checks import Ran
 from mesh_bus.sessions.session import Session
@@ -24,6 +25,7 @@ def identity(session: Session, notes: str) -> str:
     """The same for the same work: the memo, the change, the notes, what is sent, and the commands that were run."""
     change = session.place.change
     sent = sorted(hashlib.sha256(data).hexdigest() for data in session.mailbox.outgoing()[0].values())
+    sent += sorted(path + hashlib.sha256(data).hexdigest() for path, data in _attached(session).items())
     commands = sorted({json.dumps(each) for each in change.facts.commands})
     facts = [session.assignment.original, notes, sent, commands, list(session.assignment.answers)]
     return fingerprint(change.contents, Shown.aside(change).steps, facts)
@@ -36,6 +38,7 @@ def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> st
     parts = [f"Today is {assignment.today}."]
     for title, text in (
         (f"The memo, from {source}", shorten(assignment.original, _MEMO, f"memos/incoming/{assignment.name}")),
+        *([("Attached to it", some(sorted(assignment.attachments), 50))] if assignment.attachments else []),
         *(("Said to the worker since", shorten(each, _MESSAGE)) for each in assignment.answers[-_MESSAGES:]),
         ("The worker's notes", shorten(notes or notes_in(assignment.text), _MEMO, f"memos/incoming/{assignment.name}")),
         *_what_was_done(session),
@@ -60,11 +63,20 @@ def _what_was_done(session: Session) -> Iterator[tuple[str, str]]:
         yield "The diff", diff
     for name, data in session.mailbox.outgoing()[0].items():
         yield "A memo that it sends", shorten(decode(data) or "", _MESSAGE, f"memos/outgoing/{name}")
+    if attached := _attached(session):
+        yield "The files that it sends", some(list(attached), 50)
     if commands := change.facts.commands:
         lines = (f"[{'?' if code is None else code}] {command}" for command, code in commands)
         yield "The commands and tools that it ran, each after its exit code", "\n".join(lines)
     if change.facts.read:
         yield "The files that it opened with read_file", some(change.facts.read, 40)
+
+
+def _attached(session: Session) -> dict[str, bytes]:
+    folders = session.mailbox.attached().items()
+    return {
+        f"memos/outgoing/{folder_of(memo)}/{name}": data for memo, each in folders for name, data in each.files.items()
+    }
 
 
 def _facts(session: Session, checks: Sequence[Ran]) -> list[str]:

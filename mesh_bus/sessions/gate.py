@@ -9,7 +9,7 @@ from mesh_bus.memos.actions import add_notes, tick_all
 from mesh_bus.memos.files import is_memo
 from mesh_bus.nodes.leaks import secrets_in
 from mesh_bus.sandbox.view import regular_files
-from mesh_bus.sessions import checks, clashes, review
+from mesh_bus.sessions import attachment_secrets, checks, clashes, review
 from mesh_bus.sessions.assignment import Ending
 from mesh_bus.sessions.file_faults import edits_in, file_faults
 from mesh_bus.sessions.memo_faults import memo_faults, new_notes
@@ -160,4 +160,6 @@ def outgoing_faults(session: Session) -> list[str]:
         return [*faults, f"memos/outgoing/ has {len(memos)} memos and memos_per_session is {most}"]
     for name, data in memos.items():
         faults += secrets_in(f"memos/outgoing/{name}", decode(data) or "", session.assignment.original)
+    known = session.assignment.original
+    return faults + attachment_secrets.outgoing_faults(session.mailbox, session.secrets, session.hide, known)
     return faults

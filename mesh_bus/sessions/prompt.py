@@ -106,6 +106,8 @@ def request(session: Session, handover: Sequence[str], prepared: Sequence[tuple[
     path = f"memos/incoming/{assignment.name}"
     text = quoted(shorten(assignment.text, _MEMO_CHARACTERS, path))
     parts.append(f"Your memo, {path}, is a request from {source}:\n{text}")
+    if assignment.attachments:
+        parts.append(f"Attached: {some(sorted(assignment.attachments), _LISTED)}")
     if assignment.task:
         parts.append(f"Its parameters, checked against its type: {json.dumps(assignment.task[1], ensure_ascii=False)}")
     if handover:

@@ -40,6 +40,7 @@ class Session:
         self.mailbox = mailbox_of(config, node.name, assignment.session, assignment.name)
         self.mailbox.fill(assignment.text, assignment.unsent)
         self._show_thread()
+        self.mailbox.put({**assignment.attachments, **assignment.unsent_attachments})
         change = open_change(config, node, config.home.change(assignment.memo))
         if assignment.branch is not None:
             change.facts.branch = assignment.branch
