@@ -45,7 +45,7 @@ def deliver(bus: Bus, routed: Routed) -> list[str]:
     except OSError as error:  # one memo that cannot be filed stops no other
         transitions.postpone_filing(bus, routed.record, error)
     except Damaged as error:  # the audit's copy of an attachment
-        transitions.add_hold(bus, routed.record, holds.unreadable(str(error)))
+        transitions.hold_as_unreadable(bus, routed.record, str(error))
     return [*copies, routed.record.id]
 
 

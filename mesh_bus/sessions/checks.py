@@ -68,11 +68,16 @@ def run(
 
 
 def failed_check(
-    config: Config, node: Node, change: Change, marker: str, stop: threading.Event | None = None
+    config: Config,
+    node: Node,
+    change: Change,
+    marker: str,
+    stop: threading.Event | None = None,
+    memos: Path | None = None,
 ) -> Ran | None:
     if not config.policy(node.name).checks:
         return None
-    last = run(config, node, change, marker, stop)[-1]
+    last = run(config, node, change, marker, stop, memos=memos)[-1]
     return None if last.passed else last
 
 
