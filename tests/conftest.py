@@ -242,3 +242,15 @@ def receiver():
 def event(name, **fields):
     """A line for a test to put in the journal itself, with only the fields that it needs."""
     return events.read({"event": name, **fields})
+
+
+def reviewed_too(work):
+    """In place of `agents.run`: `work` plays the worker, and every review passes."""
+
+    def run(agent, harness, models):
+        if any(tool.name == "verdict" for tool in harness.tools):
+            harness.call("verdict", {"passed": True})
+        else:
+            work(agent, harness, models)
+
+    return run

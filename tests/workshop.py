@@ -7,7 +7,7 @@ import os
 import stat
 import threading
 
-from conftest import KEY, Mesh, memo, until
+from conftest import KEY, Mesh, memo, reviewed_too, until
 from faults import serve
 
 from mesh_bus.adapters import agents
@@ -75,7 +75,7 @@ class Workshop:
         patch.setenv("HOME", mesh.env["HOME"])
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         patch.setenv("OPENAI_API_KEY", KEY)
-        patch.setattr(agents, "run", self._agent)
+        patch.setattr(agents, "run", reviewed_too(self._agent))
 
     def _agent(self, _agent, session, _models):
         agent = Agent(session)

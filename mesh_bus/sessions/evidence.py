@@ -5,11 +5,16 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 
+from mesh_bus.adapters.contract import images_of
 from mesh_bus.changes import weakening
 from mesh_bus.changes.diff import Shown, fingerprint
+from mesh_bus.errors import Refused
 from mesh_bus.memos.actions import notes as notes_in
 from mesh_bus.memos.files import folder_of
 from mesh_bus.nodes.instructions import read_instructions
+from mesh_bus.nodes.leaks import is_secret_file
+from mesh_bus.sandbox.view import View
+from mesh_bus.sessions import file_tools
 from mesh_bus.sessions.checks import Ran
 from mesh_bus.sessions.session import Session
 from mesh_bus.text import decode, one_line, shorten, some
@@ -19,6 +24,7 @@ _MEMO = 20_000
 _MESSAGE = 4_000
 _PASSED_CHECK = 1_000
 _MESSAGES = 10
+_SOURCES, _SOURCE, _SOURCE_FILES = 8_000, 3_000, 15
 
 
 def identity(session: Session, notes: str) -> str:
@@ -42,11 +48,10 @@ def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> st
         *(("Said to the worker since", shorten(each, _MESSAGE)) for each in assignment.answers[-_MESSAGES:]),
         ("The worker's notes", shorten(notes or notes_in(assignment.text), _MEMO, f"memos/incoming/{assignment.name}")),
         *_what_was_done(session),
+        *_sources(session),
         *((f"The project's check `{shlex.join(ran.check)}` passed", ran.output[-_PASSED_CHECK:]) for ran in checks),
     ):
         parts.append(f"{title}:\n<{tag}>\n{text.strip()}\n</{tag}>" if text.strip() else f"{title}.")
-    if files := list(read_instructions(session.place.view).texts):
-        parts.append(f"The project's own rules, which the worker had, are in {some(files)}.")
     if facts := _facts(session, checks):
         parts.append("The bus has found:\n" + "\n".join(f"- {fact}." for fact in facts))
     return "\n\n".join(parts)
@@ -68,8 +73,34 @@ def _what_was_done(session: Session) -> Iterator[tuple[str, str]]:
     if commands := change.facts.commands:
         lines = (f"[{'?' if code is None else code}] {command}" for command, code in commands)
         yield "The commands and tools that it ran, each after its exit code", "\n".join(lines)
-    if change.facts.read:
-        yield "The files that it opened with read_file", some(change.facts.read, 40)
+
+
+def _sources(session: Session) -> Iterator[tuple[str, str]]:
+    """The project's rules and the files that the worker opened. A reviewer wants those, so the short ones come whole."""
+    view, change = session.place.view, session.place.change
+    rules, changed = read_instructions(view).texts, set(Shown.aside(change).files)
+    opened = [path for path in change.facts.read if path not in rules and path not in changed]
+    whole, others, room = [], [], _SOURCES
+    for place, path in enumerate([*rules, *opened]):
+        text = rules.get(path) or (_read(view, path) if place < _SOURCE_FILES and not is_secret_file(path) else "")
+        if text and len(text) <= min(room, _SOURCE):
+            whole.append(f"== {one_line(path)}\n{text.strip()}")
+            room -= len(text)
+        else:
+            others.append(path)
+    if whole:
+        yield "The project's rules and files that the worker opened, whole", "\n\n".join(whole)
+    if others:
+        yield "Longer ones, which you can read", some(others, 40)
+    yield "The project's folder has", some(view.list("."), 50)
+
+
+def _read(view: View, path: str) -> str:
+    try:
+        text = file_tools.read_file(view, path)
+    except (Refused, OSError):
+        return ""
+    return "" if images_of(text) else text
 
 
 def _attached(session: Session) -> dict[str, bytes]:

@@ -201,7 +201,7 @@ _Text = Annotated[str, BeforeValidator(lambda value: "\n".join(map(str, value)) 
 
 
 def verdict(review: _Review, passed: bool, reasons: _Text = "") -> str:
-    """End the review. Give brief reasons; on a failure, say exactly what has to be mended."""
+    """End the review. On a pass, one short sentence. On a failure, say exactly what has to be mended."""
     if not passed and not reasons.strip():
         raise Refused("Say in `reasons` what has to be mended.")
     said = printable(without_secrets(review.session.hide(reasons.strip())))

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from conftest import KEY, Mesh, memo
+from conftest import KEY, Mesh, memo, reviewed_too
 from workshop import NINE, Agent
 
 from mesh_bus.adapters import agents
@@ -44,7 +44,7 @@ class Scenario:
         self.home = Home(self.mesh.home)
         for name, value in {"HOME": str(root / "HOME"), "OPENAI_API_KEY": KEY, "LOGNAME": "operator"}.items():
             patch.setenv(name, value)
-        patch.setattr(agents, "run", self._agent)
+        patch.setattr(agents, "run", reviewed_too(self._agent))
         patch.setattr(jobs, "threading", SimpleNamespace(Thread=Inline, Event=threading.Event))
         patch.setattr(git_questions, "PATIENCE", 60)  # so that a busy machine changes no order
         patch.setattr(Bus.__init__, "__defaults__", (self.clock,))  # for the commands

@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 
 import pytest
-from conftest import Mesh, memo
+from conftest import Mesh, memo, reviewed_too
 from faults import FAULTS, STRIDE, Persistent, chosen, copy, in_child, serve
 
 from mesh_bus.adapters import agents
@@ -42,7 +42,7 @@ class Story:
 
     def run(self, work, *fault):
         def with_agent():
-            agents.run = lambda _, session, __: self.agent(session, log)
+            agents.run = reviewed_too(lambda _, session, __: self.agent(session, log))
             work()
 
         with self.runs.open("ab", 0) as log:  # opened here, so that no fault can touch it
@@ -53,9 +53,6 @@ class Story:
             if not session.ended and session.call(tool, arguments).startswith("Error"):
                 session.call(tool, arguments)  # as a model would
 
-        if "verdict" in [tool.name for tool in session.tools]:
-            call("verdict", passed=True)
-            return
         session.acting()
         log.write(b".")
         if "The operator answered" not in session.request:

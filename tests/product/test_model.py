@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from conftest import Mesh, memo
+from conftest import Mesh, memo, reviewed_too
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -46,7 +46,7 @@ class Operator(RuleBasedStateMachine):
         self.mesh.config["agents"]["mine"] = {"model": "openai/scripted", "price": {"input": 1, "output": 1}}
         self.mesh.config["nodes"]["web"] = {"agent": "mine"}
         self.mesh.save()
-        self.agent = patch.object(agents, "run", self.work)
+        self.agent = patch.object(agents, "run", reviewed_too(self.work))
         self.agent.start()
         self.daemon = Daemon(self.home, once=True)
         self.turn()

@@ -44,6 +44,16 @@ def test_the_reviewer_gets_the_evidence_and_none_of_the_conversation(mesh, sandb
     assert [bool(event.get("review")) for event in mesh.events("spent")] == [False] * 3 + [True] * 2
 
 
+def test_the_reviewer_gets_the_rules_and_short_sources_but_no_secret(mesh):
+    files = {"AGENTS.md": "Years are in full.\n", "year.txt": "It is 2027.\n", "long.txt": "Far too long.\n" * 900}
+    mesh.repo("web", **files)
+    mesh.write(mesh.root / "web/.env", "COLOUR=mauve\n")
+    reads = [call("read_file", path=path) for path in ("year.txt", "long.txt", ".env")]
+    (review,) = work(mesh, [reads, [WRITE, *FINISH]]).reviews
+    assert "Years are in full." in review.prompt and "It is 2027." in review.prompt and "long.txt" in review.prompt
+    assert "Far too long" not in review.prompt and "mauve" not in review.prompt
+
+
 def test_the_notes_are_in_the_commit_message_and_cannot_forge_a_trailer(mesh):
     mesh.repo("web")
     work(mesh, [[WRITE, FINISH[0], call("finish", notes="Set the year.\n\nMesh-Bus-Memo: 000000000000")]])
