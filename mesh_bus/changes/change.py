@@ -57,6 +57,7 @@ class Facts:
     checked: str = ""  # a fingerprint of the change on which the node's checks last passed
     # For the review.
     commands: list[tuple[str, int | None]] = field(default_factory=list)  # the latest that were run, with exit codes
+    last_output: str = ""  # the end of what the last of them printed
     read: list[str] = field(default_factory=list)  # the files that the agent opened
     verdicts: dict[str, tuple[bool, str]] = field(default_factory=dict)  # by a fingerprint of the work
     unreviewed: str = ""  # the notes of a claim that has passed all but the review, which could not be had

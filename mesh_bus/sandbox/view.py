@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, MutableSequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -170,8 +170,13 @@ class View:
         with _refusing("list", path):
             return [name + "/" * stat.S_ISDIR(mode) for name, mode in self._entries(self._resolve(path))]
 
-    def walk(self, skip: Collection[str] = (), below: str = ".") -> Iterator[str]:
-        """Every regular file that can be seen, outside folders with a name in skip. Follows no link."""
+    def walk(
+        self, skip: Collection[str] = (), below: str = ".", skipped: MutableSequence[str] | None = None
+    ) -> Iterator[str]:
+        """Every regular file that can be seen, outside folders with a name in `skip`, whose paths join `skipped`.
+
+        Follows no link.
+        """
         with _refusing("list", below):
             folders = [self._resolve(below)]
         while folders:
@@ -182,6 +187,8 @@ class View:
                 continue
             yield from ("/".join((*parts, name)) for name, mode in entries if stat.S_ISREG(mode))
             folders += [(*parts, name) for name, mode in reversed(entries) if stat.S_ISDIR(mode) and name not in skip]
+            if skipped is not None:
+                skipped += ("/".join((*parts, name)) for name, mode in entries if stat.S_ISDIR(mode) and name in skip)
 
     @cached_property
     def masked(self) -> frozenset[Path]:

@@ -73,10 +73,12 @@ def _what_was_done(session: Session) -> Iterator[tuple[str, str]]:
     if commands := change.facts.commands:
         lines = (f"[{'?' if code is None else code}] {command}" for command, code in commands)
         yield "The commands and tools that it ran, each after its exit code", "\n".join(lines)
+    if change.facts.last_output.strip():
+        yield "The end of what the last of them printed", change.facts.last_output
 
 
 def _sources(session: Session) -> Iterator[tuple[str, str]]:
-    """The project's rules and the files that the worker opened. A reviewer wants those, so the short ones come whole."""
+    """The project's rules and the files that the worker opened. The short ones come whole, which saves a turn."""
     view, change = session.place.view, session.place.change
     rules, changed = read_instructions(view).texts, set(Shown.aside(change).files)
     opened = [path for path in change.facts.read if path not in rules and path not in changed]

@@ -30,18 +30,24 @@ _NOT_WORDS = re.compile(r"[\\\[^$*+]")  # such a pattern asks for its matches, a
 
 def list_files(view: View, path: str = ".", pattern: str = "") -> str:
     """The names in a folder; or the paths, from the node's top, of the files below it that match a glob."""
-    names = view.list(path)
+    names, skipped = view.list(path), list[str]()
     if pattern:
         top = view.resolve(path)
         glob, start = patterns.glob(pattern.removeprefix("./")), len(top) + bool(top)
-        below = view.walk(VENDORED - set(pattern.split("/")), path)
+        below = view.walk(VENDORED - set(pattern.split("/")), path, skipped)
         names = sorted(name for name in below if glob.is_in(name[start:]))
         if not names:
-            return "No file matches." + " To look in subfolders too, begin with **/." * ("**" not in pattern)
+            advice = " To look in subfolders too, begin with **/." * ("**" not in pattern)
+            return "\n".join([f"No file matches.{advice}", *_left_out(skipped)])
     shown = [printable(name) for name in names[:MOST_NAMES]]
     if len(names) > MOST_NAMES:
         shown.append(f"[{len(names) - MOST_NAMES} more. Narrow it with `path` or `pattern`.]")
-    return "\n".join(shown) or "[The folder is empty.]"
+    return "\n".join([*shown, *_left_out(skipped)]) or "[The folder is empty.]"
+
+
+def _left_out(folders: Iterable[str]) -> list[str]:
+    worth_naming = sorted(folder for folder in folders if not folder.endswith(("cache__", "_cache")))
+    return [f"[Left out, unless you give its path: {some(worth_naming)}]"] if worth_naming else []
 
 
 @dataclass
@@ -52,6 +58,7 @@ class _Scope:
     paths: list[str]
     archive: list[str]
     is_one_file: bool = False
+    skipped: list[str] = field(default_factory=list)  # folders of other people's code
     cut: set[str] = field(default_factory=set)  # too long to be read whole
 
     @classmethod
@@ -62,7 +69,8 @@ class _Scope:
         if archive and f"{top}/".startswith(contents.ARCHIVE):
             return cls(view, [], archive)
         if stat.S_ISDIR(view.status(path).st_mode):
-            return cls(view, list(view.walk(VENDORED, path)), archive)
+            skipped: list[str] = []
+            return cls(view, list(view.walk(VENDORED, path, skipped)), archive, skipped=skipped)
         return cls(view, [top], [], is_one_file=True)
 
     def texts(self, *, only_prose: bool = False) -> Iterator[tuple[str, str]]:
@@ -99,7 +107,7 @@ def search(view: View, pattern: str, path: str = ".") -> str:
         if any(each.path.startswith(contents.ARCHIVE) for each in best):
             shown.append("[Archived memos are finished work and ask nothing of you. Only search can read them.]\n")
         found = ["Best passages:", *shown, *(["Exact matches:", *found] if found else ["No exact matches."])]
-    return "\n".join([*(found or ["No matches."]), *notes])
+    return "\n".join([*(found or ["No matches."]), *notes, *_left_out(scope.skipped)])
 
 
 def _words(pattern: str) -> str:

@@ -25,7 +25,7 @@ from mesh_bus.sessions.workplace import Workplace, open_change
 from mesh_bus.text import one_line
 
 _KEPT = 100  # commands, and names of files
-_COMMAND = 300  # characters
+_COMMAND, _OUTPUT = 600, 600  # characters
 
 
 class Session:
@@ -72,10 +72,11 @@ class Session:
             file.parent.mkdir(exist_ok=True)
             file.write_bytes(earlier.text.encode(errors="replace"))
 
-    def ran(self, command: str, code: int | None) -> None:
+    def ran(self, command: str, code: int | None, output: str = "") -> None:
         """Keep for the reviewer that a command or a tool was run. None: how it ended is not known."""
         commands = self.place.change.facts.commands
         commands.append((one_line(self.hide(command), _COMMAND), code))
+        self.place.change.facts.last_output = self.hide(output)[-_OUTPUT:]
         del commands[:-_KEPT]
 
     def was_read(self, path: str) -> None:

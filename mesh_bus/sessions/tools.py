@@ -79,7 +79,7 @@ def run_command(session: Session, command: str, seconds: float = shell.SECONDS) 
         with suppress(Refused):
             session.secrets.refresh_for(session.place.view.resolve(word))
     result = session.run(shell.argv(session.place.policy.sandbox), command.encode(errors="replace"), seconds)
-    session.ran(command, result.code)
+    session.ran(command, result.code, result.output)
     return shell.told(result, seconds)
 
 

@@ -25,11 +25,20 @@ def work(mesh, worker, reviewer=None, text=None, **policy):
 
 def test_the_reviewer_gets_the_evidence_and_none_of_the_conversation(mesh, sandbox):
     mesh.repo("web", **{"footer.txt": "2026\n"})
-    musing = Reply("A private musing.", calls=[call("run_command", command="grep -c 1999 footer.txt")])
+    musing = Reply(
+        "A private musing.", calls=[call("run_command", command="echo $((6 * 7))th; grep -c 1999 footer.txt")]
+    )
     reads = call("read_file", path="footer.txt")
     model = work(mesh, [musing, WRITE, FINISH], steps(reads, PASS), shell=True, checks=[["echo", "3 tests passed"]])
     first, second = model.reviews
-    for evidence in ("Fix the footer", "-2026\n+2027", "[1] grep -c 1999 footer.txt", "3 tests passed", "Did it."):
+    for evidence in (
+        "Fix the footer",
+        "-2026\n+2027",
+        "[1] echo $((6 * 7))th; grep",
+        "42th",
+        "3 tests passed",
+        "Did it.",
+    ):
         assert evidence in first.prompt
     assert "A private musing" not in first.text
     assert set(first.tools) == {"read_file", "list_files", "search", "diff", "verdict"}
