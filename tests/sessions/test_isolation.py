@@ -85,7 +85,7 @@ def test_notes_do_not_come_back_across_a_one_way_opening(mesh, model):
     def script(request):
         if "project orchard," in request.system:
             return Reply(calls=[call("tick_action", number=1), call("finish", notes="TOPSECRET")])
-        return Reply(calls=FINISH if "was done" in request.text else [ask])
+        return Reply(calls=FINISH if "was done" in request.body["messages"][-1]["content"] else [ask])
 
     model.script = script
     mesh.rules({"name": "may-write-to-us", "match": {"to": "org:orchard"}, "cross_organizations": True})
