@@ -31,7 +31,8 @@ the project with nobody else looking.
 Pass it if it does all that the memo asks, correctly, and its notes are true. Fail it if something that was asked for \
 is missing, wrong or faked: figures that do not match their sources, placeholders, hard-coded results, tests or checks \
 weakened to make them pass, or claims that the evidence does not bear out. Do not fail it for taste, or for what the \
-memo did not ask. A memo that only asks a question is done if the notes answer it rightly.
+memo did not ask; the bus itself updates STATE.md and commits. \
+A memo that only asks a question is done if the notes answer it rightly.
 
 The tools show the project with the work in it. Use them for what the evidence leaves open, such as a source, a rule \
 that the memo points to, or a place that was missed; make all such calls at once. Then call verdict.

@@ -92,6 +92,7 @@ def test_a_cli_whose_usage_cannot_be_read_is_charged_its_whole_allowance(mesh, s
     mesh.write(mesh.home / "adapters/mine.yaml", json.dumps(own))
     give(mesh, "web", "")
     mesh.config["agents"]["web"] = {"cli": "mine"}
+    mesh.config["nodes"]["web"]["review"] = False
     mesh.save()
     assert worked(mesh, "web")[0]["state"] == "done"
     assert mesh.json("status")["spend"]["usd"] == 2

@@ -13,7 +13,7 @@ from conftest import FINISH, KEY, Mesh, lacking, memo, until
 from granting import calls, grant
 from PIL import Image
 
-from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call
+from mesh_bus.demo.scripted import Call, Reply, ScriptedModel, call, steps
 from mesh_bus.sandbox import spawn
 
 pytestmark = pytest.mark.slow
@@ -156,7 +156,7 @@ class Rig:
         return "".join((folder / "transcript.jsonl").read_text() for folder in folders)
 
     def spent(self, node, what):
-        return sum(event[what] or 0 for event in self.events(node, "spent"))
+        return sum(event[what] or 0 for event in self.events(node, "spent") if not event.get("review"))
 
 
 @pytest.fixture(scope="module")
@@ -234,7 +234,7 @@ def test_saying_done_passes_no_gate_and_a_failed_gate_is_no_outage(rig, kind):
     row = rig.work(node, model, spare)
     assert (row["state"], "not ticked" in row["reason"]) == ("held", True)
     nudged = [False] * 3 if kind in MODELS else []
-    assert ["Not finished" in request.text for request in model.requests] == [False, *nudged, True]
+    assert ["Not finished" in request.text for request in model.requests] == [False, *nudged, True, True]
     assert not spare.requests
 
 
@@ -290,7 +290,7 @@ def test_a_cli_that_never_stops_is_ended_at_the_dollar_cap(rig, kind):
     row = rig.work(node, model, limits={"usd_per_session": 0.25})
     assert (row["state"], "usd_per_session" in row["reason"]) == ("held", True)
     assert rig.spent(node, "usd") == pytest.approx(0.3)
-    assert rig.events(node, "reserved")[0]["usd"] == 0.25
+    assert rig.events(node, "reserved")[0]["usd"] == 0.225  # a tenth is kept for the review
 
 
 @every_cli
@@ -308,7 +308,7 @@ def test_a_clis_cache_reads_count_at_a_tenth_and_at_their_own_price(rig, kind):
     effort = {} if kind == "gemini" else {"effort": "low", "model": {"codex": "gpt-5.1"}.get(kind, "claude-sonnet-5-5")}
     price = {"input": 10, "output": 0, "cache_read": 1, "cache_write": 20}
     model = rig.agent(kind, node, script=cached, price=price, **effort)
-    assert rig.work(node, model, limits={"tokens_per_session": 9000})["state"] == "done"
+    assert rig.work(node, model, limits={"tokens_per_session": 9000}, review=False)["state"] == "done"
     totals = [rig.spent(node, what) / len(model.requests) for what in ("tokens", "input", "cached", "usd")]
     assert totals == [10_100, 10_000, 9000, pytest.approx(0.029 if written else 0.019)]
     assert ('"effort": "low"' in json.dumps(model.requests[0].body)) == bool(effort)
@@ -321,6 +321,8 @@ def test_codex_on_its_default_model_can_patch_and_finish_from_a_script(rig):
         await tools.mcp__bus__tick_action({number: 1});
         await tools.mcp__bus__finish({notes: "Did it."});"""
     model = rig.agent("codex", node, [Call("functions__exec", script)])
+    work, review = model.script, steps(Call("functions__exec", "await tools.mcp__bus__verdict({passed: true});"))
+    model.script = lambda request: (review if "You review work" in request.prompt else work)(request)
     del rig.mesh.config["agents"][model.name]["model"]
     assert rig.work(node, model, checks=[["grep", "-q", "2027", "footer.txt"]])["state"] == "done"
     assert rig.spent(node, "usd") > 0

@@ -184,10 +184,10 @@ def test_a_call_earns_the_model_its_nudges_back(work, session):
 
 
 def test_a_nudge_names_only_tools_that_there_are(work, session):
-    session.tools = (ToolSpec("verdict", "Judge", {"type": "object", "properties": {}}),)
+    session.tools = (ToolSpec("grade", "Judge", {"type": "object", "properties": {}}),)
     last = work(steps())[-1]
     nudges = [message["content"] for message in last.body["messages"][3::2]]
-    assert [("verdict" in nudge, "finish" in nudge) for nudge in nudges] == [(True, False)] * 3
+    assert [("grade" in nudge, "finish" in nudge) for nudge in nudges] == [(True, False)] * 3
 
 
 @every_wire

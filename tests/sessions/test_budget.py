@@ -91,8 +91,6 @@ def test_a_tenth_is_kept_for_the_review(shop, cap, used):
 
     def script(agent):
         budget, check = agent.session.budget, agent.session.check
-        assert budget.left() == "You have 150 turns, 2,000,000 tokens and $2.00 left in this session."
-        budget.keep_for_review()
         assert budget.left() == "You have 135 turns, 1,800,000 tokens and $1.80 left in this session."
         with budget.lease(price, check) as allowance:
             assert (allowance.turns, allowance.tokens, allowance.usd) == (135, 1_800_000, 1.8)

@@ -4,7 +4,7 @@ import pytest
 from conftest import FINISH, memo
 
 from mesh_bus.demo.scripted import call, steps
-from mesh_bus.sessions.gate import unfinished
+from mesh_bus.sessions.memo_faults import unfinished
 
 pytestmark = pytest.mark.slow
 
