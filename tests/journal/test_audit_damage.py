@@ -43,7 +43,9 @@ def audit_of(home):
 
 def change(file, old, new):
     assert old in file.read_bytes()
-    file.write_bytes(file.read_bytes().replace(old, new, 1))
+    with file.open("r+b") as stream:  # a running daemon must not find it empty for an instant
+        stream.write(file.read_bytes().replace(old, new, 1))
+        stream.truncate()
 
 
 def follow_remedy(mesh, said):

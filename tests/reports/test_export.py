@@ -47,7 +47,7 @@ def test_a_trail_has_the_memo_its_approval_agent_cost_and_commit_and_no_other_cl
     assert files == [str(mesh.root / "out" / name) for name in ("harbor.md", "harbor.csv")]
     with open(files[1], encoding="utf-8-sig", newline="") as file:
         rows = {row["event"]: row for row in csv.DictReader(file)}
-    (spent,) = (event for event in mesh.events("spent") if event["node"] == "web")
+    _, spent = (event for event in mesh.events("spent") if event["node"] == "web")  # the review's is the last
     assert (rows["spent"]["agent"], float(rows["spent"]["usd"])) == ("scripted", pytest.approx(spent["usd"], abs=1e-6))
     assert rows["approved"]["by"] == triggers.operator()
     assert rows["committed"]["commit"] and mesh.git("web", "rev-parse", "HEAD").startswith(rows["committed"]["commit"])

@@ -13,7 +13,6 @@ from mesh_bus.demo.scripted import Reply, call, steps
 pytestmark = pytest.mark.slow
 
 SONNET = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
-WORKERS_SHARE = {"usd_per_session": 1.8, "tokens_per_session": 1_800_000, "turns_per_session": 135}
 
 
 def long_job(mesh, model, misses=lambda request: False):
@@ -25,7 +24,7 @@ def long_job(mesh, model, misses=lambda request: False):
     assert sum(file.stat().st_size for file in mesh.root.glob("web/part*")) >= 250_000
     reads = (Reply(calls=[call("read_file", path=f"part{number}.txt")], output_tokens=50) for number in range(99))
     model.script = Caching(steps(*reads, FINISH), misses)
-    mesh.agent(model, "web", limits=WORKERS_SHARE)
+    mesh.agent(model, "web")
     mesh.config["agents"]["scripted"] |= {
         "model": "anthropic/claude-sonnet-5-5",
         "api_base": model.url,

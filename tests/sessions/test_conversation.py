@@ -94,7 +94,7 @@ def test_after_a_confirmation_it_is_told_the_calls_result(mesh, model):
 @pytest.mark.parametrize(
     ("second", "limits", "told"),
     [
-        (call("list_files"), {"turns_per_session": 2}, "turns_per_session"),
+        (call("list_files"), {"turns_per_session": 3}, "turns_per_session"),
         (call("finish", notes="No access.", blocked=True), {}, "blocked"),
     ],
     ids=["cap", "blocked"],

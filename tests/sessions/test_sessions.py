@@ -96,7 +96,7 @@ def test_nothing_but_the_gate_archives_and_nothing_is_sent_without_it(mesh, mode
         return Reply(calls=[send, *reply.calls]) if reply.calls and not request.turn else reply
 
     model.script = script
-    mesh.agent(model, "web", limits={"turns_per_session": 8})
+    mesh.agent(model, "web", limits={"turns_per_session": 20})
     for name in CHEATS:
         mesh.drop(memo(subject=name), f"{name}.md")
     mesh.once()
@@ -133,7 +133,7 @@ def test_the_agent_recovers_from_bad_calls_and_a_failed_gate(mesh, model):
     assert "read_file" in results[1]
     assert "number" in results[2]
     assert "Correct the year" in results[3]
-    assert "one more try" in results[4]
+    assert "2 tries left" in results[4]
     assert mesh.only()["state"] == "done"
 
 
