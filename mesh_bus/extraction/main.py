@@ -57,6 +57,10 @@ def _read(kind: str, data: bytes) -> None:
 
             _archive(data)
             _say_lines(excel.lines(data))
+        case "packed":
+            from mesh_bus.extraction import packed
+
+            _say_lines(packed.lines(data))
         case "image":
             from mesh_bus.extraction import image
 

@@ -1,4 +1,4 @@
-"""PDF, Word, Excel and image files, for a model to read.
+"""PDF, Word, Excel, image and packed files, for a model to read.
 
 Anyone may have made such a file, so the daemon parses none. `mesh_bus.extraction` does, in a process with limits, and
 in an empty sandbox where the machine has one.
@@ -26,7 +26,7 @@ from mesh_bus.sandbox import spawn
 from mesh_bus.sandbox.view import View
 from mesh_bus.text import one_line
 
-Kind = Literal["pdf", "word", "excel", "image", "old office"]
+Kind = Literal["pdf", "word", "excel", "image", "packed", "old office"]
 
 HEAD = 1024  # bytes that tell a file's kind
 LARGEST = 50_000_000  # bytes
@@ -36,7 +36,8 @@ MEMORY = 1_000_000_000  # bytes
 _KEPT = 4  # texts, so that paging through one parses it once
 _WORD = (".docx", ".docm", ".dotx")
 _EXCEL = (".xlsx", ".xlsm", ".xltx")
-_NAMES = (".pdf", ".doc", ".xls", ".ppt", ".pptx", ".odt", ".ods", *_WORD, *_EXCEL)
+_PACKED = (".gz", ".tgz", ".tar", ".zip", ".whl")
+_NAMES = (".pdf", ".doc", ".xls", ".ppt", ".pptx", ".odt", ".ods", *_WORD, *_EXCEL, *_PACKED)
 _IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a.{0,20}\0|RIFF....WEBP|II\*\0|MM\0\*|BM....\0{4}", re.DOTALL)
 _LIBRARIES = {"pdf": "pypdf", "excel": "openpyxl", "image": "PIL.Image"}
 _START = "import sys; sys.path += sys.argv[4:]; from mesh_bus.extraction.main import main; main(*sys.argv[1:4])"
@@ -56,10 +57,16 @@ def kind_of(path: str, data: bytes) -> Kind | None:
     if data.startswith(b"%PDF-") or (name.endswith(".pdf") and b"%PDF-" in data[:HEAD]):
         return "pdf"
     if data.startswith(b"PK\3\4"):
-        return "word" if name.endswith(_WORD) else "excel" if name.endswith(_EXCEL) else None
+        return "word" if name.endswith(_WORD) else "excel" if name.endswith(_EXCEL) else _packed(name)
+    if data.startswith(b"\x1f\x8b") or data[257:262] == b"ustar":
+        return _packed(name)
     if data.startswith(b"\xd0\xcf\x11\xe0") and has_document_name(path):
         return "old office"
     return "image" if _IMAGE.match(data) else None
+
+
+def _packed(name: str) -> Kind | None:
+    return "packed" if name.endswith(_PACKED) else None
 
 
 def text(view: View, path: str, kind: Kind) -> str:

@@ -174,7 +174,7 @@ class _Review:
 
 
 def read_file(review: _Review, path: str, offset: int = 1, limit: int = 0) -> str:
-    """Read a file: `limit` lines from line `offset`. PDF, .docx and .xlsx come as text, images as images."""
+    """Read a file: `limit` lines from line `offset`. It also reads PDF, .docx, .xlsx, .zip, .gz and images."""
     review.session.secrets.refresh_for(review.place.view.resolve(path))
     return file_tools.read_file(review.place.view, path, offset, limit)
 

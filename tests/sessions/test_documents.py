@@ -1,7 +1,9 @@
 """read_file on PDF, Word, Excel and image files, as other programs write them."""
 
+import gzip
 import io
 import os
+import shutil
 import zipfile
 import zlib
 from datetime import date
@@ -204,3 +206,20 @@ def test_a_text_file_under_a_documents_name_is_text(view):
     (view.root / "export.xls").write_text("a,b\n")
     edit_file(view, "export.xls", "b", "c")
     assert read_file(view, "export.xls") == "a,c\n"
+
+
+@pytest.mark.parametrize("form", ["zip", "tar", "gztar"])
+def test_an_archive_gives_each_file_under_its_name(view, tmp_path, form):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/slug.py").write_text("VERSION = 'two'\n")
+    (tmp_path / "lib/slug.so").write_bytes(b"\x7fELF\0\0\0\1")
+    name = os.path.basename(shutil.make_archive(str(view.root / "lib"), form, tmp_path, "lib"))
+    text = read_file(view, name)
+    assert "[File lib/slug.py]\nVERSION = 'two'\n" in text and "[File lib/slug.so]\n[Not text.]" in text
+
+
+def test_a_rotated_log_is_read_as_text_up_to_the_limit(view):
+    (view.root / "access.log.2.gz").write_bytes(gzip.compress("GET /café 404\n".encode()))
+    assert read_file(view, "access.log.2.gz") == "GET /café 404\n"
+    (view.root / "big.gz").write_bytes(gzip.compress((b"GET /" + b"a" * 994 + b"\n") * 50_000))
+    assert "Cut here" in read_file(view, "big.gz", offset=4000)

@@ -108,7 +108,10 @@ def test_search_finds_names_and_lines_but_not_in_binaries_or_vendored_folders(vi
     write_file(view, "docs/invoices.md", "nothing")
     write_file(view, "node_modules/x/index.js", "invoice")
     write_file(view, "image.png", "\0invoice")
-    assert search(view, r"invoice|refund\(") == "a.txt:2: the Invoice\na.txt:3: refund(\ndocs/invoices.md"
+    assert (
+        search(view, r"invoice|refund\(")
+        == "a.txt:2: the Invoice\na.txt:3: refund(\ndocs/invoices.md\n[Left out, unless you give its path: node_modules]"
+    )
     assert search(view, "invoice", "node_modules") == "node_modules/x/index.js:1: invoice"
 
 
@@ -169,7 +172,7 @@ def test_search_keeps_to_its_path_and_says_what_it_did_not_read(view):
 def test_files_are_listed_by_a_glob(view, path, pattern, names):
     for name in ("a.py", "src/b.py", "src/my_app/c.py", "src/.env", "src/[id].ts", "node_modules/d.py"):
         write_file(view, name, "x")
-    assert list_files(view, path, pattern).split() == names.split()
+    assert list_files(view, path, pattern).partition("[Left out")[0].split() == names.split()
 
 
 def test_a_limit_gives_so_many_lines_and_says_how_many_are_left(view):
