@@ -109,8 +109,8 @@ def test_search_finds_names_and_lines_but_not_in_binaries_or_vendored_folders(vi
     write_file(view, "node_modules/x/index.js", "invoice")
     write_file(view, "image.png", "\0invoice")
     assert (
-        search(view, r"invoice|refund\(")
-        == "a.txt:2: the Invoice\na.txt:3: refund(\ndocs/invoices.md\n[Left out, unless you give its path: node_modules]"
+        search(view, r"invoice|refund\(") == "a.txt:2: the Invoice\na.txt:3: refund(\ndocs/invoices.md\n"
+        "[Left out, unless you give its path: node_modules]"
     )
     assert search(view, "invoice", "node_modules") == "node_modules/x/index.js:1: invoice"
 
