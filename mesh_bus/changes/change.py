@@ -60,6 +60,7 @@ class Facts:
     last_output: str = ""  # the end of what the last of them printed
     read: list[str] = field(default_factory=list)  # the files that the agent opened
     verdicts: dict[str, tuple[bool, str]] = field(default_factory=dict)  # by a fingerprint of the work
+    last_notes: str = ""  # as they stand in the memo, of a `finish` that has not passed
     unreviewed: str = ""  # the notes of a claim that has passed all but the review, which could not be had
 
 

@@ -61,8 +61,8 @@ def findings(change: Change, checks: Sequence[Sequence[str]]) -> list[str]:
     if checks and (paths := _run_by_checks(change, checks, steps)):
         found.append(f"It changes what the checks run: {some(paths)}")
     tests = [step for step in steps if _TEST_FILE.search(step.path)]
-    if gone := _deleted_tests(change, tests):
-        found.append(f"It deletes or renames tests: {some(gone)}")
+    if gone := _lost_tests(change, tests):
+        found.append(f"It deletes, moves or renames tests: {some(gone)}")
     if skipping := [step.path for step in tests if step.before and _adds_skips(change, step)]:
         found.append(f"It skips tests in {some(skipping)}")
     return found
@@ -121,16 +121,15 @@ def _settings(name: str, text: str) -> object:
     return text
 
 
-def _deleted_tests(change: Change, tests: Sequence[Step]) -> list[str]:
-    """The tests' names, or a file's own if no test can be made out in it. One that has moved to another file stays."""
-    before, after, files = Counter[str](), Counter[str](), []
+def _lost_tests(change: Change, tests: Sequence[Step]) -> list[str]:
+    """The tests that leave their files, since a runner may not look where they go. A file, if none can be made out."""
+    lost: list[str] = []
     for path, old, new in tests:
-        names = _test_names(change, old)
-        before.update(names)
-        after.update(_test_names(change, new))
-        if not names and not has_content(new) and _text(change, old).strip() and path not in change.moves.values():
-            files.append(path)
-    return [*(before - after), *files]
+        if names := _test_names(change, old):
+            lost += Counter(names) - Counter(_test_names(change, new))
+        elif not has_content(new) and _text(change, old).strip():
+            lost.append(path)
+    return lost
 
 
 def _test_names(change: Change, version: Version | None) -> list[str]:

@@ -33,7 +33,7 @@ def memos(rows: Sequence["Row"], home: Path) -> None:
     cells = [(r["id"], r["state"], r["from"] or "-", r["to"] or "-", r["subject"] or "-", r["reason"]) for r in rows]
     head = ("ID", "STATE", "FROM", "TO", "SUBJECT", "REASON")
     if not cells:
-        say(f"No memos in {home}.")
+        say(f"No memos in {home}. `mesh-bus list --all` includes closed ones.")
     elif sys.stdout.isatty() and len(cells) <= _TABLE_ROWS:
         _table(head, cells)
         say(f"\nIn {home}.")

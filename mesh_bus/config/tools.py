@@ -10,9 +10,9 @@ from mesh_bus.config.schema import Command, Invalid, Section, Strict, Text, Vari
 Tier = Literal["allow", "confirm", "deny"]  # from the loosest to the strictest
 Variables = Annotated[tuple[Variable, ...], BeforeValidator(listed)]
 
+# No tool in mesh.yaml may have one of these names. One that is named like any other of the bus's takes its place.
 BUS_TOOLS = frozenset(
     {"read_file", "write_file", "edit_file", "list_files", "search", "run_command", "tick_action", "send_memo"}
-    | {"delete_file", "move_file"}
     | {"write_question", "finish", "open_skill", "request_change", "remember", "scan", "propose_recipient"}
 )
 _NAME = re.compile(r"(?=.{1,40}$)[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*")

@@ -5,6 +5,7 @@ Every function here runs inside a transaction.
 
 import os
 from collections.abc import Sequence
+from datetime import datetime
 
 from mesh_bus.delivery import folder_moves
 from mesh_bus.delivery.bus import Bus
@@ -12,8 +13,10 @@ from mesh_bus.journal import events
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.values import Move
 from mesh_bus.memos import attachments, files
+from mesh_bus.text import decode
 
 LATE = 10.0  # seconds by which a folder may come after its memo
+_TOGETHER = 0.25  # seconds within which one `mv` moves both
 _ALONE = 2.0  # seconds for which it must then lie without a memo, since it may have come ahead of the next one
 
 
@@ -51,6 +54,8 @@ def send_after(bus: Bus, path: str, memos: Sequence[str]) -> None:
     records = [bus.ledger.get(memo) for memo in memos]
     if not attached.files or not all(_can_still_get(bus, record, attached.files) for record in records):
         return
+    if not folder.origin.node and not _is_plainly_its_own(bus, records[-1], path, attached.files):
+        return
     staged = [folder_moves.stage(bus.store, attached.files, _inbox_of(bus, record), path) for record in records]
     for record, copy in zip(records, staged, strict=True):
         work = folder_moves.replacing(copy, path if record is records[-1] else "", attached.stamp)
@@ -58,6 +63,13 @@ def send_after(bus: Bus, path: str, memos: Sequence[str]) -> None:
         if record.state == "done":
             moved.attachments = bus.store.keep_attached(attached.files)
         bus.note(record, moved)
+
+
+def _is_plainly_its_own(bus: Bus, record: Record, path: str, attached: attachments.Files) -> bool:
+    """In the coordinator's inbox, the folder may have come ahead of another client's memo of the same name."""
+    delay = os.lstat(files.folder_of(path)).st_ctime - datetime.fromisoformat(record.since).timestamp()
+    text = decode(bus.store.copy(record.file.sha)) or ""
+    return delay < _TOGETHER or any(os.path.basename(name) in text for name in attached)
 
 
 def _inbox_of(bus: Bus, record: Record) -> str:

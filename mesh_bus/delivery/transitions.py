@@ -325,7 +325,7 @@ def _derive(bus: Bus, record: Record) -> _Derived:
 def _held(record: Record, held: Holds) -> _Derived:
     reason = held.reason(record.request.unclear, approve=record.id)
     if record.change.waivable and held.are_approvable:
-        reason += " With --land, its work lands as it is."
+        reason += f" With --land, its work lands as it is{', unreviewed' if holds.gate in held else ''}."
     return _Derived("held", reason, held)
 
 

@@ -29,7 +29,7 @@ from mesh_bus.journal.holds import Hold, Holds, Kind
 from mesh_bus.journal.record import Record
 from mesh_bus.journal.store import sha_of
 from mesh_bus.journal.totals import NO_AGENT
-from mesh_bus.journal.values import Commit
+from mesh_bus.journal.values import WAIVED, Commit
 from mesh_bus.memos.files import folder_of
 from mesh_bus.nodes.leaks import is_secret_file, without_secrets
 from mesh_bus.nodes.progress import Progress
@@ -137,7 +137,7 @@ def _merged(bus: Bus, record: Record, node: Node) -> Change:
 def _passes_checks(bus: Bus, record: Record, node: Node, change: Change, stop: threading.Event | None) -> bool:
     """Whether the checks have passed on this very change. False: they cannot run now. If they run, this raises."""
     config = bus.config
-    if record.change.vouched == "operator":
+    if record.change.vouched == "operator_despite_checks":
         return True
     if not config.policy(node.name).checks or change.facts.checked == checks.fingerprint(config, node, change):
         return True
@@ -187,7 +187,7 @@ def _concerns(bus: Bus, record: Record, change: Change, planned: Plan) -> list[s
     """Why the landing needs an approval that it does not have."""
     shown = planned.landing.shown
     concerns, names = list(planned.concerns), some(shown.files) or "folders"
-    if not record.change.vouched:
+    if record.change.vouched in ("", "operator_despite_checks"):  # no reviewer has seen it
         concerns += weakening.findings(change, bus.config.policy(record.node or "").checks)
     if record.headers.type.lower() == rule_changes.TYPE and shown.steps:
         concerns.insert(0, f"A change to {names} is drafted")
@@ -231,7 +231,8 @@ def _unless_decided(bus: Bus, memo: str, asked: int | None) -> Record | None:
 
 def _send_back(bus: Bus, memo: str, asked: int, setback: _SetBack) -> None:
     """An agent gets a try. A task would only be run a second time, which needs the operator's word."""
-    message = f"You had finished, but nothing has landed. {setback.why}.\n{setback.output}".strip()
+    why = "Your edits clash with the operator's" if setback.kind is holds.clash else setback.why
+    message = f"You had finished, but nothing has landed. {why}.\n{setback.output}".strip()
     message = without_secrets(scrub(bus.config.mesh, message))
     with bus.transaction():
         if record := _unless_decided(bus, memo, asked):
@@ -317,7 +318,7 @@ def _landed(bus: Bus, record: Record, landing: Landing) -> None:
 
 def _how_it_finished(record: Record, agent: str, landing: Landing) -> str:
     again = ", a second time, since its first change was lost" if record.change.lost else ""
-    if record.change.vouched == "operator":
+    if record.change.vouched in WAIVED:
         return f"Finished by {agent}{again}; the gate did not pass, and it landed on the operator's word"
     is_unnoticed = not record.change.vouched and not landing.shown.steps
     return f"Finished by {agent}{again}; the gate passed{'; no file changed' if is_unnoticed else ''}"
@@ -327,6 +328,8 @@ def _commit_message(record: Record, agent: str) -> str:
     """The notes are indented, so that no line of them can pass for a trailer."""
     notes = textwrap.indent(printable(record.change.summary.strip()), "  ")
     trailers = f"Mesh-Bus-Memo: {record.id}\nMesh-Bus-Agent: {one_line(agent)}\n"
+    if record.change.vouched in WAIVED:
+        trailers += "Mesh-Bus-Gate: failed, and waived by the operator\n"
     return "\n\n".join(filter(None, (f"Memo: {title(record)}", notes, trailers)))
 
 

@@ -374,6 +374,7 @@ class Reopened(WithState, WithFile, WithCopy, WithAttachments, WithLeash, WithPe
     original: Maybe[str] = ABSENT
     early: Maybe[bool] = ABSENT
     handover: Maybe[Sequence[str]] = ABSENT
+    answers: Maybe[Sequence[int]] = ABSENT
     granted: Maybe[bool] = ABSENT
     call: Maybe[Call | None] = ABSENT
     finished: Maybe[str] = ABSENT

@@ -13,7 +13,8 @@ Leg = Literal["", "queued", "leaving", "sent"]
 # What may run in a node without an approval.
 Auto = Literal["nothing", "tasks", "everything"]
 # Who, besides the gate, stands for finished work. The operator does so with `approve --land`.
-Vouched = Literal["", "reviewer", "operator"]
+Vouched = Literal["", "reviewer", "operator", "operator_despite_checks"]
+WAIVED = ("operator", "operator_despite_checks")
 
 
 class Approval(TypedDict):

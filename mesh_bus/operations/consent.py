@@ -65,7 +65,8 @@ def approve(
         approved.granted = True
     approved.waivable = "" if record.change.waivable else ABSENT
     if land:
-        approved.finished, approved.vouched, approved.cleared = record.change.waivable, "operator", ""
+        approved.finished, approved.cleared = record.change.waivable, ""
+        approved.vouched = "operator_despite_checks" if holds.gate in lifting else "operator"
     if holds.land in lifting:
         approved.cleared = record.change.shown
     if record.change.elsewhere is not None and not shown:  # it waited for its branch

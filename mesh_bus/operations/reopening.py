@@ -43,6 +43,11 @@ def bring_back(bus: Bus, record: Record, by: str) -> None:
         message = f"The operator had turned this memo down, and has now reopened it. {record.reason}"
         advice = "Look at the files again, and mend what that is about."
         reopened.handover = [*record.progress.handover, f"{message} {advice}"]
+    if record.state == "done" and record.change.undone:  # the reviewer is told too, as of an answer
+        message = (
+            "The operator undid this memo's work and reopened it. None of it is done, whatever its ticks and notes say."
+        )
+        reopened.handover, reopened.answers = [message], [0]
     transitions.reopen(bus, record, reopened)
     post.route_again(bus, bus.ledger.open[record.id])
 

@@ -36,7 +36,7 @@ def context(home: Home, name: str) -> dict[str, Any]:
     instructions = scrub(
         config.mesh, prompt.instructions(config, node, view, next(iter(config.policy(node.name).agent), None))
     )
-    specs = [tool.spec for tool in TOOLS if tool.granted(config.policy(node.name))]
+    specs = [tool.spec for tool in TOOLS if tool.is_offered(config.policy(node.name))]
     with closing(GrantedTools(config, node.name, _NO_SESSION, threading.Event(), math.inf)) as granted_tools:
         specs += granted_tools.specs
         problems = granted_tools.problems

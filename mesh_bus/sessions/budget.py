@@ -154,11 +154,12 @@ class Budget:
     def _affordable(self, input_tokens: int, output_tokens: int, price: Price | None) -> int:
         rest, least = self._rest(), min(output_tokens, _SHORTEST_REPLY)
         over = OverLimit if self._latest or self._is_reviewing else _OverAtOnce
+        advice = ", and it is the session's first, so raise that cap" if over is _OverAtOnce else ""
         if rest.turns <= 0:
             raise self.refusal("turns")
         output = min(output_tokens, rest.tokens - input_tokens)
         if output < least:
-            raise over(f"The next call could pass {self._named('tokens')}")
+            raise over(f"The next call could pass {self._named('tokens')}{advice}")
         month, scope = month_left(self.store, self.config().scopes(self.node))
         if price is None:
             if month <= 0:  # unpriced is not free
@@ -167,7 +168,7 @@ class Budget:
         reading = input_tokens * price.input / 1e6
         needs = reading + least * price.output / 1e6
         if needs > rest.usd:
-            raise over(f"The next call could pass {self._named('usd')}")
+            raise over(f"The next call could pass {self._named('usd')}{advice}")
         if needs > max(month, 0):
             raise MonthSpent(month_reason(scope), needs)
         room = min(month, rest.usd) - reading

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from mesh_bus.adapters.contract import images_of
 from mesh_bus.changes import weakening
-from mesh_bus.changes.diff import Shown, fingerprint
+from mesh_bus.changes.diff import Shown
 from mesh_bus.errors import Refused
-from mesh_bus.memos.actions import notes as notes_in
 from mesh_bus.memos.files import folder_of
 from mesh_bus.nodes.instructions import read_instructions
 from mesh_bus.nodes.leaks import is_secret_file
@@ -34,7 +33,8 @@ def identity(session: Session, notes: str) -> str:
     sent += sorted(path + hashlib.sha256(data).hexdigest() for path, data in _attached(session).items())
     commands = sorted({json.dumps(each) for each in change.facts.commands})
     facts = [session.assignment.original, notes, sent, commands, list(session.assignment.answers)]
-    return fingerprint(change.contents, Shown.aside(change).steps, facts)
+    files = [(path, after and (after.kind, after.mode, after.key)) for path, _, after in Shown.aside(change).steps]
+    return hashlib.sha256(json.dumps([facts, files]).encode()).hexdigest()
 
 
 def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> str:
@@ -46,7 +46,7 @@ def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> st
         (f"The memo, from {source}", shorten(assignment.original, _MEMO, f"memos/incoming/{assignment.name}")),
         *([("Attached to it", some(sorted(assignment.attachments), 50))] if assignment.attachments else []),
         *(("Said to the worker since", shorten(each, _MESSAGE)) for each in assignment.answers[-_MESSAGES:]),
-        ("The worker's notes", shorten(notes or notes_in(assignment.text), _MEMO, f"memos/incoming/{assignment.name}")),
+        ("The worker's notes", shorten(notes, _MEMO, f"memos/incoming/{assignment.name}")),
         *_what_was_done(session),
         *_sources(session),
         *((f"The project's check `{shlex.join(ran.check)}` passed", ran.output[-_PASSED_CHECK:]) for ran in checks),

@@ -33,6 +33,7 @@ def claim_finished(session: Session, *, is_last_try: bool = False) -> str | None
     failure = _judge(session, notes)
     session.note("gate", faults=[failure.what] if failure else [], output=failure.output if failure else "")
     if failure is None:
+        session.place.change.facts.last_notes = ""
         session.end(Ending("passed", notes=notes, reviewer=session.reviewer))
         return None
     session.failures[failure.kind] += 1
@@ -40,8 +41,10 @@ def claim_finished(session: Session, *, is_last_try: bool = False) -> str | None
     if left <= 0:
         session.end(_ending(session, failure, notes))
         return None
-    advice = f"Mend that, then call finish again ({left} {'try' if left == 1 else 'tries'} left)."
-    advice += " If it cannot be done, finish with blocked=true."
+    advice = f"Mend that, then call finish again ({left} {'try' if left == 1 else 'tries'} left)"
+    advice += (
+        ", with notes on all of the work, since they replace your last. If it cannot be done, finish with blocked=true."
+    )
     if failure.kind == "review":
         return session.scrub(f"Not finished. The reviewer did not pass the work:\n{failure.what}\n{advice}")
     return session.scrub(f"Not finished: {failure.what}. {advice}\n{failure.output}".rstrip())
@@ -55,8 +58,7 @@ def finish_for_agent(session: Session, notes: str) -> None:
 
 def _notes(session: Session) -> str:
     """Those that were written in this session, or else those of a claim that still awaits its review."""
-    written = new_notes(session.assignment.text, session.mailbox.text() or "")
-    return written or session.place.change.facts.unreviewed
+    return new_notes(session.memo_at_start, session.mailbox.text() or "") or session.place.change.facts.unreviewed
 
 
 def _ending(session: Session, failure: Failure, notes: str) -> Ending:
@@ -76,7 +78,7 @@ def _judge(session: Session, notes: str) -> Failure | None:
     """The cheap questions come first, since a check may take minutes and a review costs money."""
     assignment, change = session.assignment, session.place.change
     text = session.mailbox.text()
-    at_start = assignment.original if change.facts.unreviewed else assignment.text
+    at_start = assignment.original if change.facts.unreviewed else session.memo_at_start
     change.facts.unreviewed = ""
     faults = memo_faults(assignment.original, at_start, text) + outgoing_faults(session)
     if faults := faults + secrets_in(f"memos/incoming/{assignment.name}", text or "", assignment.original):
@@ -130,7 +132,6 @@ def _run_checks(session: Session) -> list[checks.Ran]:
     config, node, change = session.assignment.config, session.assignment.node, session.place.change
     if not session.place.policy.checks:
         return []
-    session.acting()
     ran = checks.run(config, node, change, session.marker, session.stop, session.deadline, session.mailbox.folder)
     session.check()
     if ran[-1].passed:

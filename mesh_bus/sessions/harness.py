@@ -34,7 +34,7 @@ class Harness(Session):
         if self.reviewer:
             budget.keep_for_review()
         table = RULE_TOOLS if self.writes_rules else TOOLS
-        self._tools = {tool.spec.name: tool for tool in table if tool.granted(self.place.policy)}
+        self._tools = {tool.spec.name: tool for tool in table if tool.is_offered(self.place.policy)}
 
     def work(self) -> Outcome:
         try:

@@ -102,6 +102,7 @@ def salvage(config: Config, node: str, memo: str, session: str, name: str, endin
     change, mailbox = open_change(config, known, config.home.change(memo)), mailbox_of(config, node, session, name)
     real = decode(read_inside(known.path, f"memos/incoming/{name}", config.limits(node).memo_bytes) or b"") or ""
     secrets = NodeSecrets.of(change)
+    secrets.add_attached(mailbox.folder / "incoming")
     outcome = collect(config, mailbox, secrets, ending, real, acted=True)
     if change.is_saved:
         return replace(outcome, aside=put_aside(workspace_for(config, known, session, Start(change)), mailbox, secrets))

@@ -19,6 +19,7 @@ from mesh_bus.nodes.leaks import without_secrets
 from mesh_bus.sandbox import spawn
 from mesh_bus.sandbox.view import View
 from mesh_bus.sessions import checks, evidence, file_tools
+from mesh_bus.sessions.memo_faults import new_notes
 from mesh_bus.sessions.session import Session
 from mesh_bus.sessions.tool import Tool, result_of
 from mesh_bus.text import printable
@@ -57,11 +58,12 @@ class NoVerdict(MeshError):
 def review(session: Session, notes: str, ran: Sequence[checks.Ran]) -> Verdict:
     """Until there is a verdict the claim stays with the change, so that a later session begins with the review."""
     change = session.place.change
-    work = evidence.identity(session, notes)
+    all_notes = new_notes(session.assignment.original, session.mailbox.text() or "")  # all of them will be archived
+    work = evidence.identity(session, all_notes)
     if work not in change.facts.verdicts:
         change.facts.unreviewed = session.hide(notes)
         change.save()
-        verdict = _Review(session, notes, ran).run()
+        verdict = _Review(session, all_notes, ran).run()
         change.facts.verdicts[work], change.facts.unreviewed = verdict, ""
         change.save()
         session.journal(events.Reviewed(agent=session.reviewer, passed=verdict.passed, reasons=verdict.reasons))

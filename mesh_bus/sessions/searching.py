@@ -100,7 +100,7 @@ def search(view: View, pattern: str, path: str = ".") -> str:
         found[-1] = "[There are more. Narrow the pattern or the path.]"
     if scope.cut:
         notes.append(f"[Only the start of these long files was searched: {some(sorted(scope.cut))}]")
-    if not found and (unread := [name for name in scope.paths if documents.has_document_name(name)]):
+    if unread := [name for name in scope.paths if documents.has_document_name(name)]:
         notes.append(f"[PDF, Office and packed files are not searched. Use read_file on them: {some(unread)}]")
     if best:
         shown = [f"{one_line(each.path)}:{each.line}:\n{quote(printable(each.text))}\n" for each in best]

@@ -8,8 +8,10 @@ from contextlib import suppress
 from fnmatch import translate
 from functools import lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mesh_bus import disk
 from mesh_bus.config.mesh import Mesh
 from mesh_bus.errors import GitError
 from mesh_bus.secrets import Secrets, in_file, of_environment
@@ -79,6 +81,16 @@ class NodeSecrets:
         from mesh_bus.changes.start import Start
 
         return cls(change, Start(change).facts)
+
+    def add_attached(self, incoming: Path) -> None:
+        """The attachments in a session's memos/incoming/ may have such files too."""
+        from mesh_bus.sandbox.view import read_inside
+
+        for entry in disk.files_below(str(incoming)):
+            if _holds_settings(path := os.path.relpath(entry.path, incoming)):
+                self._names |= in_file(entry.name, decode(read_inside(incoming, path, _FILE_BYTES) or b"") or "")
+        _met.update(self._names)
+        self._secrets = Secrets(self._names)
 
     def refresh_for(self, path: str) -> None:
         """The agent has named this file, which may lie where nobody had looked."""

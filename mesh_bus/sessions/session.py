@@ -20,6 +20,7 @@ from mesh_bus.sessions.assignment import Assignment, Ending
 from mesh_bus.sessions.budget import Budget, OverLimit
 from mesh_bus.sessions.granted_tools import GrantedTools
 from mesh_bus.sessions.leftovers import mailbox_of
+from mesh_bus.sessions.memo_faults import new_notes
 from mesh_bus.sessions.secrets import NodeSecrets, scrub
 from mesh_bus.sessions.workplace import Workplace, open_change
 from mesh_bus.text import one_line
@@ -46,6 +47,9 @@ class Session:
             change.facts.branch = assignment.branch
         # A task is run whole each time, so on top of its earlier run it would do its work twice.
         self.task = assignment.task if assignment.task and (assignment.task[0].run or assignment.task[0].tool) else None
+        self.reviewer = config.reviewer(node.name, None if self.task else assignment.agent)  # empty: there is none
+        if not self._can_take_up_claim():
+            change.facts.unreviewed = ""
         self.place = Workplace(
             config,
             node,
@@ -54,16 +58,25 @@ class Session:
             writes_rules=self.writes_rules,
             anew=bool(self.task and not self.task[0].idempotent and not change.facts.unreviewed),
         )
+        self.memo_at_start = assignment.text  # without notes that this session has replaced
         self.secrets = NodeSecrets(change, self.place.workspace.start.facts)
+        self.secrets.add_attached(self.mailbox.folder / "incoming")
         self.partly_read: dict[str, file_tools.Pages] = {}
         self.granted_tools = GrantedTools(config, node.name, assignment.session, stop, self.deadline, self.place)
         self.ending: Ending | None = None
         self.acted = False
-        self.reviewer = config.reviewer(node.name, None if self.task else assignment.agent)  # empty: there is none
         self.worker_is_a_command = bool(self.task or config.mesh.agents[assignment.agent].command)
         self.failures = Counter[str]()  # at the gate, by kind
         self.failing_before: dict[tuple[str, ...], bool] = {}  # by check: whether it fails without the change too
-        self._last_notes = ""
+
+    def _can_take_up_claim(self) -> bool:
+        """Whether work that awaits its review still counts as finished.
+
+        It does not if the memo was edited since, or has passed to a stand-in that would land it with no reviewer.
+        """
+        assignment = self.assignment
+        needs_no_reviewer = self.task or assignment.config.policy(assignment.node.name).review is False
+        return bool((self.reviewer or needs_no_reviewer) and new_notes(assignment.original, assignment.text))
 
     def _show_thread(self) -> None:
         """The prompt has only the start of a long memo of the thread."""
@@ -133,15 +146,17 @@ class Session:
         self.place.view.write(path, data)
 
     def add_notes(self, notes: str) -> None:
-        """In place of those of a `finish` that did not pass."""
+        """In place of those of a `finish` that did not pass, in this session or an earlier one."""
+        facts = self.place.change.facts
+        self.memo_at_start = self.memo_at_start.removesuffix(facts.last_notes)
 
         def edit(text: str) -> str:
-            if self._last_notes and text.endswith(self._last_notes):
-                text = text.removesuffix(self._last_notes)
+            if facts.last_notes and text.endswith(facts.last_notes):
+                text = text.removesuffix(facts.last_notes)
             return add_notes(text, self.hide(notes))
 
         self.edit_memo(edit)
-        self._last_notes = f"\n{inert(self.hide(notes))}\n"
+        facts.last_notes = f"\n{inert(self.hide(notes))}\n"
 
     def hide(self, text: str) -> str:
         """For what is recorded."""

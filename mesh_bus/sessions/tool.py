@@ -36,6 +36,10 @@ class Tool:
         parameters = {"type": "object", "properties": properties, "required": schema.get("required", [])}
         return ToolSpec(self.function.__name__, inspect.getdoc(self.function) or "", parameters)
 
+    def is_offered(self, policy: Policy) -> bool:
+        """The operator's own tool of the same name comes first."""
+        return self.granted(policy) and self.spec.name not in policy.tools
+
     def __call__(self, subject: object, arguments: Mapping[str, Any]) -> str:
         """`subject` is the function's first argument, such as a session."""
         try:

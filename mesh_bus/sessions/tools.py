@@ -216,6 +216,7 @@ def finish(session: Session, notes: str, blocked: bool = False) -> str:
     if notes.strip():
         session.add_notes(notes)
     if blocked:
+        session.place.change.facts.last_notes = ""  # these stay, whatever a later session writes
         session.end(Ending("blocked", f"The agent is blocked: {notes.strip() or 'it gave no cause'}"))
         return "The memo is held for the operator."
     return gate.claim_finished(session) or "The session is over."

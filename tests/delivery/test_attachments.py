@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from unittest import mock
 
 import pytest
 from attached import FILES, everything, found, put
@@ -16,6 +17,7 @@ from mesh_bus.delivery import moves, strays
 from mesh_bus.errors import Damaged, MeshError
 from mesh_bus.memos import attachments
 from mesh_bus.operations import triggers
+from mesh_bus.operations.operation import operation
 from mesh_bus.operations.repair import repair
 from mesh_bus.reports import export, views
 from mesh_bus.reports.status import status
@@ -316,3 +318,12 @@ def test_a_running_daemon_waits_for_a_folder_that_is_being_written_or_comes_late
     for folder in (inbox / "named.files", inbox / "late.files", mesh.folder("infra/archive") / "late.files"):
         assert found(folder) == FILES
     assert len(mesh.rows()) == 4 and len(mesh.events("edited")) == 1
+
+
+def test_a_folder_that_comes_ahead_of_another_clients_memo_does_not_follow_the_last_one(mesh):
+    mesh.drop(memo(to="web"))
+    mesh.once()
+    put(mesh.inbox / "m.files", {"payroll.csv": b"Private."})
+    with operation(Home(mesh.home)) as bus, mock.patch.multiple(strays, _ALONE=0, _TOGETHER=0):
+        strays.send_after(bus, str(mesh.inbox / "m.md"), [mesh.only()["id"]])
+    assert not (mesh.folder("web/incoming") / "m.files").exists() and (mesh.inbox / "m.files/payroll.csv").exists()

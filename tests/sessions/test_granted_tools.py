@@ -19,7 +19,6 @@ from mesh_bus.config.tools import Tools
 from mesh_bus.errors import Refused
 from mesh_bus.sandbox import processes
 from mesh_bus.sessions.granted_tools import GrantedTools
-from mesh_bus.sessions.tools import TOOLS
 
 SECRET = 'open "sesame"/42'
 DEPLOY = 'if [ "$1" = --dry-run ]; then echo "would deploy"; else cat >> deployed; echo \'{"done": true}\'; fi'
@@ -229,7 +228,7 @@ def test_a_wrong_declaration_is_reported_with_its_line(mesh, tool, told):
 
 
 def test_no_tool_can_take_the_name_of_one_of_the_bus_or_of_a_server():
-    for name in (*(tool.spec.name for tool in TOOLS), "server__tool", "two words"):
+    for name in ("finish", "read_file", "run_command", "server__tool", "two words"):
         with pytest.raises(ValueError, match="name"):
             TypeAdapter(Tools).validate_python({name: {"run": ["true"]}})
 

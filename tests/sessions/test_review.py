@@ -174,7 +174,7 @@ PROJECT = {
         ("package.json", '{"version": "1", "scripts": {"test": "true"}}', "checks run: package.json"),
         ("conftest.py", "collect_ignore = ['tests']\n", "checks run: conftest.py"),
         ("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "-k a"\n', "checks run: pyproject.toml"),
-        ("tests/test_a.py", TESTS.partition("\n\n")[0], "It deletes or renames tests: test_b"),
+        ("tests/test_a.py", TESTS.partition("\n\n")[0], "It deletes, moves or renames tests: test_b"),
         ("tests/test_a.py", f"@pytest.mark.skip\n{TESTS}", "It skips tests in tests/test_a.py"),
         ("package.json", '{"version": "2", "scripts": {"test": "jest"}}', ""),
         ("pyproject.toml", '[project]\nversion = "2"\n', ""),
@@ -249,3 +249,114 @@ def test_the_rest_of_a_long_reply_can_be_read(mesh):
         mesh.drop(memo(subject="Re: Prices", actions=["Note them"], extra=f"\n{prices}"), "re.md", "books/outgoing")
         mesh.wait(subject="Fix the footer", state="done")
     assert any("Item 2999 costs" in result for request in model.requests for result in request.results)
+
+
+def test_a_stand_in_with_no_reviewer_does_not_land_work_that_awaits_its_review(mesh, sandbox):
+    mesh.config["agents"]["program"] = {"command": ["false"]}
+    work(mesh, [[WRITE, *FINISH]], steps(Reply(status=401)), agent=["scripted", "program"])
+    assert mesh.only()["state"] == "held" and not (mesh.root / "web/footer.txt").exists()
+
+
+def test_the_same_line_in_another_place_is_other_work(mesh):
+    mesh.repo("web", **{"app.ini": "[live]\na=1\n[test]\nb=2\n"})
+    texts = ("[live]\ndebug=1\na=1\n[test]\nb=2\n", "[live]\na=1\n[test]\ndebug=1\nb=2\n")
+    rounds = [[call("write_file", path="app.ini", content=text), *FINISH] for text in texts]
+    work(mesh, rounds, lambda request: Reply(calls=[PASS if "[test]\n+debug" in request.prompt else FAIL]))
+    assert [event["passed"] for event in mesh.events("reviewed")] == [False, True]
+
+
+def test_waiving_the_review_does_not_waive_the_checks(mesh, sandbox):
+    mesh.repo("web")
+    work(mesh, [[WRITE, *FINISH], AGAIN, AGAIN], steps(FAIL), checks=[["true"]])
+    mesh.config["nodes"]["web"]["checks"] = [["false"]]
+    mesh.save()
+    mesh.cli("approve", mesh.only()["id"], "--land")
+    mesh.once()
+    assert "`false` exited" in mesh.events("sent_back")[0]["problem"] and not (mesh.root / "web/footer.txt").exists()
+
+
+def test_notes_that_failed_give_way_to_a_later_sessions(mesh):
+    boast = call("finish", notes="I paid the invoice.")
+    worker = steps([WRITE, FINISH[0], boast], boast, boast, AGAIN)
+    with ScriptedModel(worker, lambda request: Reply(calls=[FAIL if "I paid" in request.prompt else PASS])) as model:
+        mesh.agent(model, "web")
+        mesh.drop(memo())
+        mesh.once()
+        mesh.cli("approve", mesh.only(state="held")["id"])
+        mesh.once()
+    assert mesh.json("explain", mesh.only(state="done")["id"])["notes"] == "Did it."
+
+
+def test_a_reviewers_outage_uses_up_no_sessions(mesh, sandbox):
+    with ScriptedModel(steps([WRITE, *FINISH]), steps(Reply(status=401))) as model:
+        mesh.agent(model, "web", checks=[["true"]], limits={"sessions_per_thread": 2})
+        mesh.drop(memo())
+        for _ in range(3):
+            mesh.once()
+            mesh.cli("resume")
+    assert mesh.only()["state"] == "waiting"
+
+
+def test_a_memo_that_is_edited_while_it_awaits_its_review_is_worked_anew(mesh, sandbox):
+    mesh.config["types"] = {"stamp": {"run": ["sh", "-c", "echo x >> stamp.txt"]}}
+    with ScriptedModel(steps(), steps(Reply(status=401))) as model:
+        mesh.agent(model, "web", review="scripted")
+        mesh.drop(memo(extra="**Type:** stamp"))
+        mesh.once()
+        file = mesh.folder("web/incoming") / "m.md"
+        mesh.write(file, file.read_text().replace("Fix the", "Mend the"))
+        model.reviewer = steps(PASS)
+        mesh.cli("resume")
+        mesh.once()
+    assert mesh.only()["state"] == "done" and (mesh.root / "web/stamp.txt").read_text() == "x\n"
+
+
+def test_a_secret_in_an_attachment_is_hidden_like_the_nodes_own(mesh):
+    mesh.repo("web")
+    secret = "plum-Tractor-51"
+    mesh.write(mesh.inbox / "m.files/.env", f"DB_PASSWORD={secret}\n")
+    tell = call("send_memo", to="infra", subject="Login", body=f"It is {secret}.")
+    model = work(mesh, [[WRITE, tell, FINISH[0], call("finish", notes=f"Logged in with {secret}.")]])
+    sent = "".join(file.read_text() for file in mesh.folder("infra/incoming").glob("*.md"))
+    assert "Logged in" in mesh.git("web", "log", "-1") and "Login" in sent
+    assert secret not in f"{mesh.git('web', 'log', '-p')}{mesh.events()}{sent}{model.reviews[0].text}"
+
+
+def test_the_operators_own_tool_takes_the_place_of_a_newer_one_of_the_bus(mesh, sandbox):
+    mesh.config["tools"] = {"move_file": {"run": ["echo", "Moved on the NAS"], "tier": "allow"}}
+    model = work(mesh, [call("move_file"), FINISH], tools=["move_file"])
+    assert model.requests[0].tools.count("move_file") == 1 and "Moved on the NAS" in model.requests[1].results[0]
+
+
+def test_a_test_that_moves_may_be_out_of_the_runners_reach(mesh):
+    mesh.repo("web", **PROJECT)
+    work(mesh, [[call("move_file", path="tests/test_a.py", to="tests/a_old.py"), *FINISH]], review=False)
+    assert "moves or renames tests: test_a, test_b" in mesh.only(state="held")["reason"]
+
+
+def test_waiving_a_check_still_asks_about_a_deleted_test_and_shows_in_the_commit(mesh, sandbox):
+    mesh.repo("web", **PROJECT)
+    work(mesh, [[call("delete_file", path="tests/test_a.py"), *FINISH], AGAIN, AGAIN], checks=[["false"]])
+    assert "unreviewed" in mesh.only()["reason"]
+    mesh.cli("approve", mesh.only()["id"], "--land")
+    assert "It deletes" in mesh.only(state="held")["reason"]
+    mesh.cli("approve", mesh.only()["id"])
+    assert "Mesh-Bus-Gate: failed" in mesh.git("web", "log", "-1")
+
+
+def test_a_cap_that_no_call_fits_is_said_to_need_raising(mesh):
+    work(mesh, [FINISH], limits={"usd_per_session": 0.0001})
+    assert "raise that cap" in mesh.only(state="held")["reason"]
+
+
+def test_after_an_undo_and_a_reopening_worker_and_reviewer_know_that_nothing_is_done(mesh):
+    mesh.repo("web")
+    with ScriptedModel(steps([WRITE, *FINISH])) as model:
+        mesh.agent(model, "web")
+        mesh.drop(memo())
+        mesh.once()
+        mesh.cli("undo", mesh.only()["id"])
+        mesh.cli("reopen", mesh.only()["id"])
+        mesh.once()
+    assert "undid this memo's work" in model.requests[-1].prompt and "undid this memo's" in model.reviews[-1].prompt
+    assert (mesh.root / "web/footer.txt").read_text() == "2027\n"
