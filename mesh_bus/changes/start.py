@@ -145,13 +145,12 @@ class Start:
 
     def notice(self, node: Tree, path: str, seen_until: int) -> "Notice":
         """Look at the node's version of a path that the agent has just written or deleted."""
-        status = node.status(path)
-        version = node.version(path, status)
+        version = node.version(path)
         is_disposable = self.is_disposable(path)
         if not is_disposable:
             self.change.contents.keep_text(version)
-        # Whether a file has gone shows in its folder's time.
-        changed = status or next(filter(None, map(node.status, (*folders_of(path), "."))))
+        # Asked after the reading, so that a save in between shows. That a file has gone shows in its folder's time.
+        changed = node.status(path) or next(filter(None, map(node.status, (*folders_of(path), "."))))
         as_at_start = unchanged_since(changed, self.facts.time_ns) or is_disposable
         return Notice(version, as_at_start, unchanged_since(changed, seen_until), changed)
 

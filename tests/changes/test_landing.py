@@ -1,13 +1,16 @@
 """What lands, what is merged, what needs an approval, and what undo gives back."""
 
+import inspect
 import os
 import shutil
 import socket
+import time
 
 import pytest
 from conftest import memo
 from workshop import NINE
 
+from mesh_bus.changes.versions import Tree
 from mesh_bus.errors import MeshError
 from mesh_bus.operations import triggers
 from mesh_bus.reports import diffs
@@ -132,6 +135,25 @@ def test_the_operators_edit_of_the_same_file_is_merged_whenever_it_is_saved(eith
     assert either.text("a") == text.replace("line 1", "agent").replace("line 9", "operator")
     if kind in ("clean", "dirty"):
         assert either.head("a") == NINE.replace("line 1", "agent")
+
+
+def test_a_save_at_the_instant_when_the_bus_reads_the_file_is_kept(shop, monkeypatch):
+    text, saves, version = node_with(shop, "clean"), [], Tree.version
+    time.sleep(0.05)  # so that the file is plainly older than the session
+
+    def read_just_after_a_save(tree, path, *status):
+        if saves and path == "a" and tree.root == shop.node and inspect.stack()[1].function == "notice":
+            saves.pop()()
+            status = ()
+        return version(tree, path, *status)
+
+    def agent(do):
+        saves.append(lambda: shop.change("a", "line 9", "operator"))
+        do.sh("sed -i 's/line 1/agent/' a")
+
+    monkeypatch.setattr(Tree, "version", read_just_after_a_save)
+    assert shop.work(agent)["state"] == "done" and not saves
+    assert shop.text("a") == text.replace("line 1", "agent").replace("line 9", "operator")
 
 
 @pytest.mark.parametrize("kind", KINDS)
