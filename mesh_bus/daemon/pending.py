@@ -89,12 +89,7 @@ class PendingFiles:
         batch: list[str] = []
         answers: dict[str, frozenset[str] | GitError | None] = {}
         for path in self.due:
-            is_answer = self.questions.has(path)
-            file = self.questions.memo_file(path) if is_answer else path
-            node = tracked.node_to_ask(self.bus, file, look_beside=is_answer or path in self._beside)
-            if node and node not in answers:
-                answers[node] = self._git.answer(node)
-            if node and answers[node] is None:
+            if self._waits_for_git(path, answers):
                 self._for_git[path] = self.due[path]
                 continue
             batch.append(path)
@@ -103,6 +98,18 @@ class PendingFiles:
         for path in self._for_git:
             del self.due[path]
         return batch, {node: answer for node, answer in answers.items() if isinstance(answer, GitError)}
+
+    def _waits_for_git(self, path: str, answers: dict[str, frozenset[str] | GitError | None]) -> bool:
+        """If the file needs its node's git and `answers` has nothing of that node, git is asked."""
+        is_answer = self.questions.has(path)
+        file = self.questions.memo_file(path) if is_answer else path
+        folder = self.bus.folder_of(file)
+        if not folder or answers.get(folder.origin.node or "") is not None:
+            return False
+        node = tracked.node_to_ask(self.bus, file, look_beside=is_answer or path in self._beside)
+        if node and node not in answers:
+            answers[node] = self._git.answer(node)
+        return bool(node and answers[node] is None)
 
     def _take_in(self, intake: Intake, path: str, now: float, *, at_once: bool, again: bool) -> None:
         bus, look_beside = self.bus, path in self._beside

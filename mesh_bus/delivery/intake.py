@@ -29,7 +29,7 @@ class Intake:
 
     def __init__(self, bus: Bus, git_failures: tracked.Failures) -> None:
         self.bus = bus
-        self._git_failures = git_failures
+        self._git = tracked.Answers(bus, git_failures)
         self._moving = {move.get(key) for move in bus.totals.moves for key in ("remove", "to")}
         self._archives: dict[str, list[os.DirEntry[str]]] = {}
 
@@ -162,7 +162,7 @@ class Intake:
     def _why_git_may_have_brought(self, folder: Folder, path: str) -> str:
         if not folder.origin.node:
             return ""
-        answer = tracked.recall(self.bus, folder.origin.node, self._git_failures)
+        answer = self._git.recall(folder.origin.node)
         if isinstance(answer, GitError):
             return f"A pull or a checkout may have brought it, and git could not tell ({one_line(str(answer))})"
         if f"memos/{folder.origin.place}/{os.path.basename(path)}" in answer:

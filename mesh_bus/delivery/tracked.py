@@ -4,12 +4,13 @@ Git is asked before a transaction. Its answer is remembered while the repo's ind
 transaction only that memory is used. So an answer that a checkout has overtaken is never believed.
 """
 
+import os
 from collections.abc import Iterable, Mapping
 
 from mesh_bus.delivery.bus import Bus
 from mesh_bus.errors import GitError
 from mesh_bus.git.forbidden import GitForbidden
-from mesh_bus.git.repo import checkout_running, tracked_memos
+from mesh_bus.git.repo import checkout_running, enclosing, tracked_memos
 from mesh_bus.memos import files
 
 Failures = Mapping[str, GitError]  # by node: why its git could not tell
@@ -40,15 +41,33 @@ def ask_about(bus: Bus, paths: Iterable[str]) -> Failures:
     return failures
 
 
-def recall(bus: Bus, node: str, failures: Failures) -> frozenset[str] | GitError:
-    """Inside a transaction. Raises Incomplete if git has to be asked again, or is writing files before its index."""
-    if checkout_running(bus.config.registry.nodes[node].path):
-        raise files.Incomplete(files.QUIET)
-    try:
-        return ask_git(bus, node)
-    except GitError as error:
-        return error
-    except GitForbidden:
-        if node in failures:
-            return failures[node]
-        raise files.Incomplete(files.QUIET) from None
+class Answers:
+    """Git's answers inside one transaction. Each is used again for as long as the repo's index is untouched."""
+
+    def __init__(self, bus: Bus, failures: Failures) -> None:
+        self._bus, self._failures = bus, failures
+        self._known: dict[str, tuple[str, str | None, frozenset[str] | GitError]] = {}  # index, stamp, answer
+
+    def recall(self, node: str) -> frozenset[str] | GitError:
+        """Raises Incomplete if git has to be asked again, or is writing files that its index does not list yet."""
+        if known := self._known.get(node):
+            index, stamp, answer = known
+            if not os.access(f"{index}.lock", os.F_OK) and files.stamp(index) == stamp:
+                return answer
+        root = self._bus.config.registry.nodes[node].path
+        if checkout_running(root):
+            raise files.Incomplete(files.QUIET)
+        repo = enclosing(root)
+        index = f"{repo.git_dir if repo else root / '.git'}/index"
+        self._known[node] = index, files.stamp(index), self._from_memory(node)
+        return self._known[node][2]
+
+    def _from_memory(self, node: str) -> frozenset[str] | GitError:
+        try:
+            return ask_git(self._bus, node)
+        except GitError as error:
+            return error
+        except GitForbidden:
+            if node in self._failures:
+                return self._failures[node]
+            raise files.Incomplete(files.QUIET) from None
