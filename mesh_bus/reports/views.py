@@ -1,9 +1,10 @@
 """Looking at memos. Nothing here changes anything, and only `explain` of a file needs the config."""
 
 import fcntl
+import gc
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -75,6 +76,17 @@ def _reason(record: Record, totals: Totals, daemon_up: bool) -> str:
     return record.reason
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Reading every memo makes millions of objects and no garbage. Looking through them doubles the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_no_garbage_collection()
 def rows(home: Home, records: list[Record] | None = None, *, everything: bool = False) -> list[Row]:
     with closing(Store(home, whole=records is None)) as store:
         ledger, daemon_up = store.ledger, presence.is_running(home)
