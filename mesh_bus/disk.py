@@ -21,6 +21,7 @@ _DRAFT = re.compile(r"\.mesh-bus-(?:(?P<pid>\d{1,7})-)?[0-9a-f]{12}\.tmp")  # ea
 _CONFLICT = re.compile(
     r"\([^()]*(?:conflicted copy|case conflict|sfconflict )|\.sync-conflict-\d{8}|_conflict-\d{8}-\d{6}", re.IGNORECASE
 )
+CLOCK_SLACK = 0.05  # seconds by which the kernel's file times may trail the clock
 
 
 def write(path: str | Path, data: bytes) -> None:

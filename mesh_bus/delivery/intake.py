@@ -21,8 +21,6 @@ from mesh_bus.memos.memo import parse
 from mesh_bus.routing.decision import Origin
 from mesh_bus.text import one_line
 
-_CLOCK_SLACK = 0.05  # seconds by which the kernel's file times may trail the clock
-
 
 class Intake:
     """Reads files within one transaction, for which it remembers the archives that it has listed."""
@@ -188,7 +186,7 @@ class Intake:
         if folder.archive not in self._archives:
             self._archives[folder.archive] = disk.files_below(folder.archive)
         inode, stem = files.inode_in(record.file.stamp), record.name[:-3]
-        arrived = datetime.fromisoformat(record.since).timestamp() - _CLOCK_SLACK
+        arrived = datetime.fromisoformat(record.since).timestamp() - disk.CLOCK_SLACK
         for entry in self._archives[folder.archive]:
             if stem not in entry.name and entry.inode() != inode:
                 continue

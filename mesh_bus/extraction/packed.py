@@ -12,24 +12,24 @@ from mesh_bus.text import decode
 _LARGEST = 4_000_001  # bytes of one file, which is past what the daemon takes of all of them
 
 
-def lines(data: bytes) -> Iterator[str]:
+def members(data: bytes) -> Iterator[tuple[str, IO[bytes] | gzip.GzipFile]]:
+    """What is in a zip file, such as Word and Excel write, in a tar file, or with no name in a gzip file."""
     if data.startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            for entry in archive.infolist():
-                if not entry.is_dir():
-                    yield from _member(entry.filename, archive.open(entry))
+        with zipfile.ZipFile(io.BytesIO(data)) as packed:
+            yield from ((entry.filename, packed.open(entry)) for entry in packed.infolist())
     elif tarfile.is_tarfile(io.BytesIO(data)):
         with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-            for member in tar:
-                if member.isfile() and (stream := tar.extractfile(member)):
-                    yield from _member(member.name, stream)
+            yield from ((each.name, file) for each in tar if each.isfile() and (file := tar.extractfile(each)))
     else:
-        yield _text(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        yield "", gzip.GzipFile(fileobj=io.BytesIO(data))  # for any other bytes, reading it raises OSError
 
 
-def _member(name: str, stream: IO[bytes]) -> Iterator[str]:
-    yield f"[File {name}]"
-    yield _text(stream)
+def lines(data: bytes) -> Iterator[str]:
+    for name, stream in members(data):
+        if not name.endswith("/"):  # a zip file lists its folders too
+            if name:
+                yield f"[File {name}]"
+            yield _text(stream)
 
 
 def _text(stream: IO[bytes] | gzip.GzipFile) -> str:

@@ -1,17 +1,15 @@
 """Finding secrets in the attachments that a session sends. A file cannot be cleaned like a memo, so it is refused."""
 
-import gzip
 import hashlib
-import io
 import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
 
 from mesh_bus.errors import Refused
+from mesh_bus.extraction.packed import members
 from mesh_bus.memos.attachments import Files
 from mesh_bus.nodes.leaks import is_secret_file, secret_lines
 from mesh_bus.sessions.mailbox import Mailbox
@@ -81,7 +79,7 @@ class _Search:
 
     def _fault_inside(self, data: bytes, depth: int) -> str:
         with suppress(*_BROKEN):
-            for name, member in _members(data):
+            for name, member in members(data):
                 content = member.read(max(self._room, 0) + 1)
                 self._room -= max(len(content), 1000)  # so that empty files have an end too
                 if self._room < 0:
@@ -101,15 +99,3 @@ def _key_in(text: str, known: str) -> str:
             _without_keys.clear()
         _without_keys.add(digest)
     return ""
-
-
-def _members(data: bytes) -> Iterator[tuple[str, IO[bytes] | gzip.GzipFile]]:
-    """The files in a zip file, such as Word and Excel write, in a tar file or in a gzip file."""
-    if data.startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(data)) as packed:
-            yield from ((entry.filename, packed.open(entry)) for entry in packed.infolist())
-    elif tarfile.is_tarfile(io.BytesIO(data)):
-        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-            yield from ((each.name, file) for each in tar if each.isfile() and (file := tar.extractfile(each)))
-    elif data.startswith(b"\x1f\x8b"):
-        yield "", gzip.GzipFile(fileobj=io.BytesIO(data))

@@ -15,11 +15,9 @@ from mesh_bus.changes.change import load
 from mesh_bus.config.home import Home
 from mesh_bus.sandbox.spawn import Result
 from mesh_bus.sessions import clashes
+from mesh_bus.sessions.prompt import MEMO_CHARACTERS, PREPARED_CHARACTERS
 from mesh_bus.sessions.session import Session
 from mesh_bus.text import shorten
-
-_MEMO_CHARACTERS = 40_000
-_PREPARED_CHARACTERS = 8_000
 
 
 @dataclass
@@ -108,10 +106,10 @@ class Conversation:
         if self._recipients != kept.recipients:
             yield f"The projects that you may write to are now: {', '.join(self._recipients) or 'none'}."
         for command, result in self._prepared:
-            output = self._quoted(shorten(result.output, _PREPARED_CHARACTERS))
+            output = self._quoted(shorten(result.output, PREPARED_CHARACTERS))
             yield f"`{shlex.join(command)}` was run for you again, and exited with {result.code}:\n{output}"
         if self._as_kept(assignment.text) != self._as_kept(kept.memo):
-            text = self._quoted(shorten(assignment.text, _MEMO_CHARACTERS, f"memos/incoming/{assignment.name}"))
+            text = self._quoted(shorten(assignment.text, MEMO_CHARACTERS, f"memos/incoming/{assignment.name}"))
             yield f"Your memo, memos/incoming/{assignment.name}, has changed. It is still a request, and reads:\n{text}"
         pairs = zip(kept.handover, map(self._as_kept, session.handover), strict=False)
         told = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

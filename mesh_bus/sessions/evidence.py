@@ -26,18 +26,18 @@ _MESSAGES = 10
 _SOURCES, _SOURCE, _SOURCE_FILES = 8_000, 3_000, 15
 
 
-def identity(session: Session, notes: str) -> str:
+def identity(session: Session, shown: Shown, notes: str) -> str:
     """The same for the same work: the memo, the change, the notes, what is sent, and the commands that were run."""
     change = session.place.change
     sent = sorted(hashlib.sha256(data).hexdigest() for data in session.mailbox.outgoing()[0].values())
     sent += sorted(path + hashlib.sha256(data).hexdigest() for path, data in _attached(session).items())
     commands = sorted({json.dumps(each) for each in change.facts.commands})
     facts = [session.assignment.original, notes, sent, commands, list(session.assignment.answers)]
-    files = [(path, after and (after.kind, after.mode, after.key)) for path, _, after in Shown.aside(change).steps]
+    files = [(path, after and (after.kind, after.mode, after.key)) for path, _, after in shown.steps]
     return hashlib.sha256(json.dumps([facts, files]).encode()).hexdigest()
 
 
-def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> str:
+def request(session: Session, shown: Shown, notes: str, checks: Sequence[Ran], tag: str) -> str:
     """All that others wrote stands inside `tag`. None of them could know it, so none can close a quotation."""
     assignment = session.assignment
     source = f"the project {assignment.sender}" if assignment.sender else "the operator"
@@ -47,19 +47,18 @@ def request(session: Session, notes: str, checks: Sequence[Ran], tag: str) -> st
         *([("Attached to it", some(sorted(assignment.attachments), 50))] if assignment.attachments else []),
         *(("Said to the worker since", shorten(each, _MESSAGE)) for each in assignment.answers[-_MESSAGES:]),
         ("The worker's notes", shorten(notes, _MEMO, f"memos/incoming/{assignment.name}")),
-        *_what_was_done(session),
-        *_sources(session),
+        *_what_was_done(session, shown),
+        *_sources(session, shown),
         *((f"The project's check `{shlex.join(ran.check)}` passed", ran.output[-_PASSED_CHECK:]) for ran in checks),
     ):
         parts.append(f"{title}:\n<{tag}>\n{text.strip()}\n</{tag}>" if text.strip() else f"{title}.")
-    if facts := _facts(session, checks):
+    if facts := _facts(session, shown, checks):
         parts.append("The bus has found:\n" + "\n".join(f"- {fact}." for fact in facts))
     return "\n\n".join(parts)
 
 
-def _what_was_done(session: Session) -> Iterator[tuple[str, str]]:
+def _what_was_done(session: Session, shown: Shown) -> Iterator[tuple[str, str]]:
     change = session.place.change
-    shown = Shown.aside(change)
     diff = shown.text(change.contents)
     if len(diff) > _DIFF:
         yield "The files that it changed", "\n".join(one_line(path) for path in shown.files[:300])
@@ -77,10 +76,10 @@ def _what_was_done(session: Session) -> Iterator[tuple[str, str]]:
         yield "The end of what the last of them printed", change.facts.last_output
 
 
-def _sources(session: Session) -> Iterator[tuple[str, str]]:
+def _sources(session: Session, shown: Shown) -> Iterator[tuple[str, str]]:
     """The project's rules and the files that the worker opened. The short ones come whole, which saves a turn."""
     view, change = session.place.view, session.place.change
-    rules, changed = read_instructions(view).texts, set(Shown.aside(change).files)
+    rules, changed = read_instructions(view).texts, set(shown.files)
     opened = [path for path in change.facts.read if path not in rules and path not in changed]
     whole, others, room = [], [], _SOURCES
     for place, path in enumerate([*rules, *opened]):
@@ -112,9 +111,9 @@ def _attached(session: Session) -> dict[str, bytes]:
     }
 
 
-def _facts(session: Session, checks: Sequence[Ran]) -> list[str]:
+def _facts(session: Session, shown: Shown, checks: Sequence[Ran]) -> list[str]:
     change, policy = session.place.change, session.place.policy
-    facts = [] if Shown.aside(change).steps else ["No file was changed"]
+    facts = [] if shown.steps else ["No file was changed"]
     facts += weakening.findings(change, policy.checks)
     if not change.facts.commands and not session.worker_is_a_command:
         facts.append("The worker ran no command" if policy.shell else "The worker has no shell, so it ran no command")

@@ -163,4 +163,3 @@ def outgoing_faults(session: Session) -> list[str]:
         faults += secrets_in(f"memos/outgoing/{name}", decode(data) or "", session.assignment.original)
     known = session.assignment.original
     return faults + attachment_secrets.outgoing_faults(session.mailbox, session.secrets, session.hide, known)
-    return faults

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from mesh_bus import disk
 from mesh_bus.changes.change import Change
 from mesh_bus.changes.start import Start
 from mesh_bus.changes.tracked import Tracked
@@ -12,12 +13,10 @@ from mesh_bus.git.repo import Repo
 from mesh_bus.git.run import git, records
 from mesh_bus.sessions.file_faults import Edit
 
-_CLOCK_SLACK = 0.05  # seconds by which the kernel's file times may trail the clock
-
 
 def edits_since(change: Change, start: Start, since: str) -> dict[str, Edit]:
     """`change` is an empty one. Each file is compared with the last commit from before `since`, if there is one."""
-    node, repo, moment = change.node(), change.repo, datetime.fromisoformat(since).timestamp() - _CLOCK_SLACK
+    node, repo, moment = change.node(), change.repo, datetime.fromisoformat(since).timestamp() - disk.CLOCK_SLACK
     paths, base = set(start.status.changed if repo else start.facts.uncommitted), ""
     if repo and start.facts.head:
         base = (

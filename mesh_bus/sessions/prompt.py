@@ -18,8 +18,8 @@ from mesh_bus.sessions.session import Session
 from mesh_bus.text import decode, one_line, shorten, some
 
 _STATE_CHARACTERS = 8_000
-_PREPARED_CHARACTERS = 8_000
-_MEMO_CHARACTERS = 40_000
+PREPARED_CHARACTERS = 8_000
+MEMO_CHARACTERS = 40_000
 _EARLIER_CHARACTERS = 4_000
 _EARLIER_MEMOS = 12
 _LISTED = 50  # nodes, types, files or actions
@@ -100,12 +100,12 @@ def request(session: Session, handover: Sequence[str], prepared: Sequence[tuple[
             text = shorten(earlier.text, _EARLIER_CHARACTERS, thread_file(earlier.memo))
             parts.append(f"Earlier in this thread, from {earlier.sender} to {earlier.to}:\n{quoted(text)}")
     for command, result in prepared:
-        output = quoted(shorten(result.output, _PREPARED_CHARACTERS))
+        output = quoted(shorten(result.output, PREPARED_CHARACTERS))
         parts.append(f"`{shlex.join(command)}` was run for you, and exited with {result.code}:\n{output}")
 
     source = f"the project {assignment.sender}" if assignment.sender else "outside any project"
     path = f"memos/incoming/{assignment.name}"
-    text = quoted(shorten(assignment.text, _MEMO_CHARACTERS, path))
+    text = quoted(shorten(assignment.text, MEMO_CHARACTERS, path))
     parts.append(f"Your memo, {path}, is a request from {source}:\n{text}")
     if assignment.attachments:
         parts.append(f"Attached: {some(sorted(assignment.attachments), _LISTED)}")
@@ -113,7 +113,7 @@ def request(session: Session, handover: Sequence[str], prepared: Sequence[tuple[
         parts.append(f"Its parameters, checked against its type: {json.dumps(assignment.task[1], ensure_ascii=False)}")
     if handover:
         parts.append("Work on this memo has begun. Go on from the files as they are. Since it began:")
-        parts += (quoted(shorten(entry, _MEMO_CHARACTERS)) for entry in handover)
+        parts += (quoted(shorten(entry, MEMO_CHARACTERS)) for entry in handover)
     if assignment.unsent:
         parts.append(f"Already in memos/outgoing/, to be sent when you finish: {', '.join(assignment.unsent)}")
     todo = [f"{n}. {one_line(each.text)}" for n, each in enumerate(actions(assignment.text), 1) if not each.ticked]

@@ -22,7 +22,7 @@ from mesh_bus.sessions import checks, evidence, file_tools
 from mesh_bus.sessions.memo_faults import new_notes
 from mesh_bus.sessions.session import Session
 from mesh_bus.sessions.tool import Tool, result_of
-from mesh_bus.text import printable
+from mesh_bus.text import printable, shorten
 
 _REASONS = 3000  # characters
 _INSTRUCTIONS = """\
@@ -59,11 +59,12 @@ def review(session: Session, notes: str, ran: Sequence[checks.Ran]) -> Verdict:
     """Until there is a verdict the claim stays with the change, so that a later session begins with the review."""
     change = session.place.change
     all_notes = new_notes(session.assignment.original, session.mailbox.text() or "")  # all of them will be archived
-    work = evidence.identity(session, all_notes)
+    shown = Shown.aside(change)
+    work = evidence.identity(session, shown, all_notes)
     if work not in change.facts.verdicts:
         change.facts.unreviewed = session.hide(notes)
         change.save()
-        verdict = _Review(session, all_notes, ran).run()
+        verdict = _Review(session, shown, all_notes, ran).run()
         change.facts.verdicts[work], change.facts.unreviewed = verdict, ""
         change.save()
         session.journal(events.Reviewed(agent=session.reviewer, passed=verdict.passed, reasons=verdict.reasons))
@@ -102,8 +103,8 @@ class _Review:
 
     conversation = None
 
-    def __init__(self, session: Session, notes: str, ran: Sequence[checks.Ran]) -> None:
-        self.session = session
+    def __init__(self, session: Session, shown: Shown, notes: str, ran: Sequence[checks.Ran]) -> None:
+        self.session, self.shown = session, shown
         self.stop, self.deadline, self.budget, self.limits = (
             session.stop,
             session.deadline,
@@ -112,7 +113,7 @@ class _Review:
         )
         self.place = _ThrowawayPlace(session)
         self.instructions = _INSTRUCTIONS.format(node=session.assignment.node.name)
-        self.request = session.hide(evidence.request(session, notes, ran, f"evidence-{secrets.token_hex(4)}"))
+        self.request = session.hide(evidence.request(session, shown, notes, ran, f"evidence-{secrets.token_hex(4)}"))
         self.verdict: Verdict | None = None
         self._was_reminded = False
 
@@ -193,11 +194,10 @@ def search(review: _Review, pattern: str, path: str = ".") -> str:
 
 def diff(review: _Review, path: str) -> str:
     """Show what the work changed in one file or folder."""
-    change = review.session.place.change
-    shown = Shown.aside(change)
+    change, shown = review.session.place.change, review.shown
     steps = [step for step in shown.steps if within(step.path, {path.strip("/").removeprefix("./")})]
     text = shown._replace(steps=steps, disposable=()).text(change.contents)
-    return text[: file_tools.PAGE] + "\n[Cut here.]" * (len(text) > file_tools.PAGE) or "Nothing changed there."
+    return shorten(text, file_tools.PAGE) or "Nothing changed there."
 
 
 _Text = Annotated[str, BeforeValidator(lambda value: "\n".join(map(str, value)) if isinstance(value, list) else value)]

@@ -149,13 +149,7 @@ class Session:
         """In place of those of a `finish` that did not pass, in this session or an earlier one."""
         facts = self.place.change.facts
         self.memo_at_start = self.memo_at_start.removesuffix(facts.last_notes)
-
-        def edit(text: str) -> str:
-            if facts.last_notes and text.endswith(facts.last_notes):
-                text = text.removesuffix(facts.last_notes)
-            return add_notes(text, self.hide(notes))
-
-        self.edit_memo(edit)
+        self.edit_memo(lambda text: add_notes(text.removesuffix(facts.last_notes), self.hide(notes)))
         facts.last_notes = f"\n{inert(self.hide(notes))}\n"
 
     def hide(self, text: str) -> str:
